@@ -1,0 +1,105 @@
+"""See how a vision-language model uses the picture, and change it at inference time.
+
+Importing this package does not import torch: the names that need it load on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from flowbench import statistics
+from flowbench.adapter import Adapter, Encoding
+from flowbench.engine.edits import Cut, Edit, Group
+from flowbench.engine.feed import CrossFeed, Feed
+from flowbench.errors import FlowbenchError, NotApplicable, SampleError, UsageError
+from flowbench.geometry import Layout, Patches
+from flowbench.hookspecs import hookimpl
+from flowbench.media import Clip, Media
+from flowbench.pieces import (
+    Bars,
+    ColouredText,
+    Curves,
+    Grid,
+    Overlay,
+    Piece,
+    Series,
+    Shading,
+    Table,
+)
+from flowbench.probe import Finding, Overview, Probe
+from flowbench.records import Answer, Record
+from flowbench.run import Run, load_run
+from flowbench.sample import Box, BoxUnits, Region, Sample, Score
+from flowbench.statistics import Estimate
+from flowbench.task import Task
+
+if TYPE_CHECKING:
+    from flowbench.api import ask, evaluate, score
+    from flowbench.model.loading import load_model
+    from flowbench.model.model import Model
+    from flowbench.model.trace import Reply, Trace
+
+_ON_FIRST_USE = {
+    "ask": "api",
+    "evaluate": "api",
+    "score": "api",
+    "load_model": "model.loading",
+    "Model": "model.model",
+    "Reply": "model.trace",
+    "Trace": "model.trace",
+}
+
+__all__ = [
+    "Adapter",
+    "Answer",
+    "Bars",
+    "Box",
+    "BoxUnits",
+    "Clip",
+    "ColouredText",
+    "CrossFeed",
+    "Curves",
+    "Cut",
+    "Edit",
+    "Encoding",
+    "Estimate",
+    "Feed",
+    "Finding",
+    "FlowbenchError",
+    "Grid",
+    "Group",
+    "Layout",
+    "Media",
+    "Model",
+    "NotApplicable",
+    "Overlay",
+    "Overview",
+    "Patches",
+    "Piece",
+    "Probe",
+    "Record",
+    "Region",
+    "Reply",
+    "Run",
+    "Sample",
+    "SampleError",
+    "Score",
+    "Series",
+    "Shading",
+    "Table",
+    "Task",
+    "Trace",
+    "UsageError",
+    "ask",
+    "evaluate",
+    "hookimpl",
+    "load_model",
+    "load_run",
+    "score",
+    "statistics",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module 'flowbench' has no attribute {name!r}")
+    return getattr(import_module(f"flowbench.{_ON_FIRST_USE[name]}"), name)

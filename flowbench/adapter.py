@@ -1,0 +1,87 @@
+"""What a model family supplies. The defaults suit most; `locate` is the family's own."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowbench.engine.feed import Feed
+from flowbench.geometry import Layout
+from flowbench.media import Clip
+from flowbench.plugin import Plugin
+from flowbench.sample import BoxUnits, Sample
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """One prompt, as the checkpoint's processor encoded it."""
+
+    config: Any
+    processor: Any
+    clips: Sequence[Clip]
+    inputs: Mapping[str, Any]
+    """The processor's output, with a batch axis of 1."""
+
+    @property
+    def ids(self) -> NDArray[np.int64]:
+        return np.asarray(self.inputs["input_ids"][0])
+
+
+class Adapter(Plugin):
+    """Tells flowbench what is particular to one family. Its fields are the `-M` options."""
+
+    model_types: ClassVar[tuple[str, ...]]
+    """The values of `model_type` in config.json that it serves."""
+    lacks: ClassVar[Mapping[str, str]] = {"video": "the family takes pictures only"}
+    """What the family cannot do, and why: "video", "patch_states"."""
+
+    revision: str | None = None
+    """The checkpoint's branch, tag or commit on the hub."""
+
+    def render(self, processor: Any, sample: Sample) -> str:
+        """The prompt's text up to the model's turn, with a marker for each of the media."""
+        content: list[dict[str, str]] = []
+        for index, media in enumerate(sample.media):
+            if sample.before and sample.before[index]:
+                content.append({"type": "text", "text": sample.before[index]})
+            content.append({"type": "video" if media.is_video else "image"})
+        content.append({"type": "text", "text": sample.prompt})
+        turns = [{"role": "user", "content": content}]
+        if sample.system is not None:
+            turns.insert(0, {"role": "system", "content": [{"type": "text", "text": sample.system}]})
+        return str(processor.apply_chat_template(turns, add_generation_prompt=True))
+
+    def process(self, processor: Any, text: str, clips: Sequence[Clip]) -> Mapping[str, Any]:
+        """The keywords of the stock model's forward pass, as tensors with a batch axis of 1."""
+        settings = self.model_dump(exclude=set(Adapter.model_fields), exclude_none=True)
+        images = [[clip.frames[0] for clip in clips]] if clips else None
+        return dict(processor(text=[text], images=images, return_tensors="pt", **settings))
+
+    def placeholders(self, config: Any) -> set[int]:
+        """The token ids that stand for a picture or a video."""
+        ids = (getattr(config, key, None) for key in ("image_token_id", "video_token_id"))
+        return {token for token in ids if token is not None}
+
+    def locate(self, encoding: Encoding) -> Layout:
+        """Find the patches of a prompt that has media."""
+        raise NotImplementedError
+
+    def feed(self, feed: Feed, arguments: Mapping[str, Any], encoding: Encoding) -> Feed:
+        """Add what the decoder gets beside embeddings and positions, out of its `arguments`."""
+        return feed
+
+    def cross_layers(self, config: Any) -> Sequence[int]:
+        """The decoder's cross-attention layers."""
+        return ()
+
+    def stop_tokens(self, processor: Any) -> set[int]:
+        """Tokens that close a reply, beside those of the generation config."""
+        return set()
+
+    def box_units(self, encoding: Encoding) -> BoxUnits:
+        """How the family writes a box in the first picture. By default, from 0 to 1."""
+        return BoxUnits(*encoding.clips[0].size)

@@ -1,0 +1,1 @@
+"""The clean pass, cuts, replay and decoding, on the stock transformers layers."""

@@ -1,0 +1,30 @@
+"""The three hooks. A plugin package implements any of them and returns classes."""
+
+from collections.abc import Iterable
+
+import pluggy
+
+from flowbench.adapter import Adapter
+from flowbench.probe import Probe
+from flowbench.task import Task
+
+hookspec = pluggy.HookspecMarker("flowbench")
+hookimpl = pluggy.HookimplMarker("flowbench")
+
+
+@hookspec
+def flowbench_models() -> Iterable[type[Adapter]]:
+    """Adapters for model families."""
+    return ()
+
+
+@hookspec
+def flowbench_tasks() -> Iterable[type[Task]]:
+    """Benchmarks."""
+    return ()
+
+
+@hookspec
+def flowbench_probes() -> Iterable[type[Probe]]:
+    """Methods that measure or change how a model uses the picture."""
+    return ()

@@ -1,0 +1,1 @@
+"""A checkpoint, its adapter and the engine, joined into what a probe sees."""

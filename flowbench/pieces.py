@@ -1,0 +1,125 @@
+"""General pieces that a probe describes its results with. The report draws them."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal, Self
+
+from pydantic import Field
+
+from flowbench.statistics import Estimate
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Piece:
+    title: str
+    """Also names the piece's files, and pairs it with its twin in another run."""
+    caption: str = ""
+    headline: bool = False
+    """Whether the terminal shows it too."""
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    y: list[float]
+    low: list[float] | None = None
+    high: list[float] | None = None
+
+    @classmethod
+    def of(cls, name: str, estimates: list[Estimate]) -> Self:
+        """A line with its 95% band, where every point has one."""
+        low = [point.low for point in estimates if point.low is not None]
+        high = [point.high for point in estimates if point.high is not None]
+        band = (low, high) if len(low) == len(estimates) else (None, None)
+        return cls(name, [point.value for point in estimates], *band)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Curves(_Piece):
+    """Lines over one axis."""
+
+    x: list[float]
+    series: list[Series]
+    x_label: str
+    y_label: str
+    marks: list[float] = field(default_factory=list)
+    """Places on the x axis that get a dotted line."""
+    marks_label: str = ""
+    figure: str = ""
+    """Curves that name the same figure are its panels, side by side."""
+    kind: Literal["curves"] = "curves"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bars(_Piece):
+    labels: list[str]
+    values: list[Estimate]
+    x_label: str
+    y_label: str
+    kind: Literal["bars"] = "bars"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grid(_Piece):
+    """A heat map. Colours diverge from `centre` where one is given."""
+
+    rows: list[str]
+    columns: list[str]
+    values: list[list[float | None]]
+    unit: str
+    row_label: str = ""
+    column_label: str = ""
+    centre: float | None = None
+    text: list[list[str]] | None = None
+    """Shown in the cells in place of the numbers."""
+    kind: Literal["grid"] = "grid"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table(_Piece):
+    columns: list[str]
+    rows: list[list[str | int | float | Estimate | None]]
+    kind: Literal["table"] = "table"
+
+
+@dataclass(frozen=True)
+class Shading:
+    """One way to paint a sample's patches: heat from `values`, or the `chosen` ones marked."""
+
+    name: str
+    values: list[float] | None = None
+    chosen: list[int] | None = None
+    hide: bool = False
+    """Dim the chosen patches, as for a mask, in place of highlighting them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Overlay(_Piece):
+    """Patches drawn over a sample's pictures or frames."""
+
+    patches: list[list[float]]
+    """A row a patch, from `Patches.table()`: media, first frame, last frame, grid, x1, y1, x2, y2.
+
+    The grids of one frame may overlap: tiles, and the thumbnail of the whole.
+    """
+    shadings: list[Shading]
+    words: list[list[str]] | None = None
+    """[patches, layers], shown for the patch that is pointed at."""
+    word_weights: list[list[float]] | None = None
+    """Their probabilities."""
+    kind: Literal["overlay"] = "overlay"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColouredText(_Piece):
+    """Tokens coloured by a value each. Choosing one shows its curves."""
+
+    tokens: list[str]
+    values: list[float]
+    unit: str
+    curves: list[Curves] | None = None
+    kind: Literal["text"] = "text"
+
+
+Piece = Annotated[
+    Curves | Bars | Grid | Table | Overlay | ColouredText, Field(discriminator="kind")
+]

@@ -1,0 +1,78 @@
+"""What a method supplies."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from numpy.typing import NDArray
+
+from flowbench.pieces import Piece
+from flowbench.plugin import Plugin
+from flowbench.records import Keep, Record
+from flowbench.sample import Sample
+
+if TYPE_CHECKING:
+    from flowbench.model.model import Model
+    from flowbench.model.trace import Trace
+    from flowbench.run import Run
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What a probe found on one sample.
+
+    An answer is a reply's text, or an edited trace. The runner decodes the traces of many samples
+    together, and the task scores every reply.
+    """
+
+    values: Mapping[str, Any] = field(default_factory=dict)
+    """JSON values, for the sample's line."""
+    arrays: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    """Bulky numbers, for `Run.arrays`."""
+    answer: Trace | str | None = None
+    """Takes the place of the plain model's answer."""
+    conditions: Mapping[str, Trace | str] = field(default_factory=dict)
+    """Further answers, each compared with the plain one."""
+
+
+@dataclass(frozen=True)
+class Overview:
+    """What a probe found on a whole run."""
+
+    values: Mapping[str, Any] = field(default_factory=dict)
+    pieces: Sequence[Piece] = ()
+
+
+class Probe(Plugin):
+    """Edits a trace and reads from it. Only `run` is required."""
+
+    keep: ClassVar[Keep] = "correct"
+    """The default of `--keep`."""
+    changes_answer: ClassVar[bool] = False
+    needs: ClassVar[tuple[str, ...]] = ()
+    """What the model must have: keys of `Adapter.lacks`, such as "patch_states"."""
+
+    @property
+    def label(self) -> str:
+        """The name in tables, with any setting that their reader must know."""
+        return self.name
+
+    def check(self, samples: Sequence[Sample]) -> None:
+        """Refuse a task that the probe cannot run on, before the model loads."""
+
+    def prepare(self, model: Model, samples: Sequence[Sample], seed: int) -> None:
+        """Called once in each worker with the whole split, whatever `--limit` is."""
+
+    def run(self, trace: Trace) -> Finding:
+        """Probe one sample."""
+        raise NotImplementedError
+
+    def summarise(self, run: Run) -> Overview:
+        """Sum up `run.probed`, which is not empty."""
+        return Overview()
+
+    def view(self, run: Run, record: Record) -> Sequence[Piece]:
+        """Show one probed sample."""
+        return ()

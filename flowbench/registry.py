@@ -1,0 +1,117 @@
+"""Finds plugins: installed ones by entry point, and local files by path."""
+
+import importlib.util
+import logging
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cache, partial
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import pluggy
+
+from flowbench import hookspecs
+from flowbench.adapter import Adapter
+from flowbench.errors import FlowbenchError, UsageError
+from flowbench.plugin import Plugin, unknown
+from flowbench.probe import Probe
+from flowbench.task import Task
+
+P = TypeVar("P", bound=Plugin)
+log = logging.getLogger("flowbench")
+
+
+@dataclass(frozen=True)
+class Entry(Generic[P]):
+    plugin: type[P]
+    origin: str
+
+
+@dataclass
+class Shelf(Generic[P]):
+    """The plugins of one kind."""
+
+    kind: str
+    base: type[P]
+    entries: list[Entry[P]] = field(default_factory=list)
+
+    def __getitem__(self, name: str) -> type[P]:
+        found = [entry for entry in self.entries if entry.plugin.name == name]
+        if not found:
+            raise UsageError(unknown(self.kind, name, self.names))
+        if len(found) > 1:
+            origins = " and by ".join(entry.origin for entry in found)
+            raise FlowbenchError(
+                f"The {self.kind} {name!r} is defined by {origins}. Rename or remove one."
+            )
+        return found[0].plugin
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(entry.plugin.name for entry in self.entries))
+
+    def add(self, plugins: Iterable[Any], origin: str) -> None:
+        for plugin in plugins:
+            if not (isinstance(plugin, type) and issubclass(plugin, self.base)):
+                raise TypeError(f"{plugin!r} is not a subclass of {self.base.__name__}")
+            if not hasattr(plugin, "name"):
+                raise TypeError(f"{plugin.__name__} has no `name`")
+            self.entries.append(Entry(plugin, origin))
+
+
+class Registry:
+    """Every adapter, task and probe at hand. A broken package costs only its own plugins."""
+
+    def __init__(self, files: Iterable[Path] = ()) -> None:
+        self.models = Shelf[Adapter]("adapter", Adapter)
+        self.tasks = Shelf[Task]("task", Task)
+        self.probes = Shelf[Probe]("plugin", Probe)
+        self._manager = pluggy.PluginManager("flowbench")
+        self._manager.add_hookspecs(hookspecs)
+        for point in entry_points(group="flowbench"):
+            origin = f"{point.dist.name} ({point.value})" if point.dist else point.value
+            try:
+                self._register(point.load, origin)
+            except Exception as error:
+                log.warning("Skipped the broken plugin %s: %r", origin, error)
+        for file in files:
+            try:
+                self._register(partial(_import_file, file), str(file))
+            except Exception as error:
+                raise UsageError(f"The plugin file {file} does not load: {error!r}") from error
+
+    def _register(self, load: Callable[[], object], origin: str) -> None:
+        module = load()
+        self._manager.register(module, origin)
+        shelves: dict[str, Shelf[Any]] = {
+            "flowbench_models": self.models,
+            "flowbench_tasks": self.tasks,
+            "flowbench_probes": self.probes,
+        }
+        hooks = [hook.name for hook in self._manager.get_hookcallers(module) or ()]
+        if not hooks:
+            raise TypeError(f"it marks none of {', '.join(shelves)} with @flowbench.hookimpl")
+        others = self._manager.get_plugins() - {module}
+        for name in hooks:
+            if name not in shelves:
+                raise TypeError(unknown("hook", name, shelves))
+            for plugins in self._manager.subset_hook_caller(name, others)():
+                shelves[name].add(plugins, origin)
+
+
+@cache
+def registry(*files: Path) -> Registry:
+    """The installed plugins, and those in `files`."""
+    return Registry(files)
+
+
+def _import_file(file: Path) -> object:
+    name = f"flowbench_local_{file.stem}"
+    spec = importlib.util.spec_from_file_location(name, file)
+    if spec is None or spec.loader is None:
+        raise ImportError("it is not a Python file")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

@@ -1,0 +1,1 @@
+"""The sample loop, the correctness filter, workers and the run folder."""

@@ -1,0 +1,80 @@
+"""One question, and the score of one reply to it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from flowbench.media import Media
+
+Box = tuple[float, float, float, float]
+"""x1, y1, x2, y2, in pixels of the upright original."""
+
+
+@dataclass(frozen=True)
+class Region:
+    """A box in one frame of one of a sample's media."""
+
+    box: Box
+    media: int = 0
+    frame: int = 0
+
+
+@dataclass(frozen=True)
+class BoxUnits:
+    """How a model writes boxes: a number n on the x axis means the pixel `left + n * x`."""
+
+    x: float = 1.0
+    y: float = 1.0
+    left: float = 0.0
+    top: float = 0.0
+    y_first: bool = False
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One user turn: the media, then the prompt."""
+
+    id: str
+    media: tuple[Media, ...]
+    prompt: str
+    references: tuple[str, ...] = ()
+    """Right answers. The first is the one to score when a probe asks for "the" right answer."""
+    choices: tuple[str, ...] = ()
+    """The options' texts, in the order of their letters."""
+    category: str | None = None
+    group: str | None = None
+    """The cluster for intervals, where it is wider than the media: a video, not its frames."""
+    regions: tuple[Region, ...] = ()
+    """Where the object that the question is about lies."""
+    names: tuple[str, ...] = ()
+    """That object's name, and its alternatives."""
+    reply_start: str = ""
+    """Words put in the model's mouth. The prediction is what follows them."""
+    candidates: tuple[str, ...] = ()
+    """If given, the reply is the most probable of these, and nothing is generated."""
+    system: str | None = None
+    before: tuple[str, ...] = ()
+    """Text that stands before each of the media."""
+    stop: tuple[str, ...] = ()
+    """Texts that end the reply, and are no part of it."""
+    max_new_tokens: int | None = None
+    """Set by the runner from the task's option, where the sample has no limit of its own."""
+    box_units: BoxUnits | None = None
+    """Set by the runner before scoring, from the model's adapter."""
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    """The task's own notes."""
+
+
+@dataclass(frozen=True)
+class Score:
+    """What a task makes of one reply."""
+
+    value: float | None
+    """0 to 1, or on the metric's own scale. None where the sample has no reference."""
+    correct: bool | None = None
+    """The verdict of the correctness filter. None means `value > 0`."""
+    reading: str | None = None
+    """The answer as it was read out of the reply."""
+    unreadable: bool = False
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """JSON values that the task's metrics need."""

@@ -1,0 +1,53 @@
+"""What a benchmark supplies."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from pydantic import PositiveInt
+
+from flowbench.plugin import Plugin
+from flowbench.records import Record
+from flowbench.sample import Sample, Score
+from flowbench.statistics import Estimate, share
+
+
+class Task(Plugin):
+    """Samples, the score of one reply, and the metrics of many.
+
+    The runner applies `max_new_tokens` and `subset`; the task applies `template`.
+    """
+
+    raw_scale: ClassVar[tuple[str, ...]] = ()
+    """Metrics that are no share of 1. Name "score" too if a sample's score is none."""
+
+    max_new_tokens: PositiveInt = 32
+    """The longest reply, in tokens."""
+    template: str = "{question}"
+    """The prompt, with the task's fields in braces."""
+    subset: PositiveInt | None = None
+    """Run this many samples, drawn at random by `--seed`."""
+
+    def samples(self, data: Path | None) -> Iterable[Sample]:
+        """Every sample, in a fixed order, from `--data` or else from the hub."""
+        raise NotImplementedError
+
+    def prepare(self, samples: Sequence[Sample]) -> None:
+        """Called with the whole split before any score, for a metric that needs it, as CIDEr."""
+
+    def score(self, sample: Sample, reply: str) -> Score:
+        """By default, a match with any reference, but for case and a closing full stop."""
+        if not sample.references:
+            return Score(None)
+        reply, *references = (
+            text.strip().rstrip(".").casefold() for text in (reply, *sample.references)
+        )
+        return Score(float(reply in references))
+
+    def metrics(self, records: Sequence[Record]) -> dict[str, Estimate]:
+        """The headline metric first. `records` are the samples that did not fail."""
+        scored = [record for record in records if record.score is not None]
+        if not scored:
+            return {}
+        scores = [record.score or 0.0 for record in scored]
+        return {"accuracy": share(scores, [record.group for record in scored])}
