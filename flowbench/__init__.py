@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from flowbench import statistics
 from flowbench.adapter import Adapter, Encoding
-from flowbench.engine.edits import Cut, Edit, Group
+from flowbench.engine.edits import GROUPS, Cut, Edit, Group
 from flowbench.engine.feed import CrossFeed, Feed
 from flowbench.errors import FlowbenchError, NotApplicable, SampleError, UsageError
-from flowbench.geometry import Layout, Patches
+from flowbench.geometry import Layout, Patches, View, strip
 from flowbench.hookspecs import hookimpl
 from flowbench.media import Clip, Media
 from flowbench.pieces import (
@@ -30,6 +30,7 @@ from flowbench.records import Answer, Record
 from flowbench.run import Run, load_run
 from flowbench.sample import Box, BoxUnits, Region, Sample, Score
 from flowbench.statistics import Estimate
+from flowbench.tables import read_json, read_table, read_text
 from flowbench.task import Task
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ _ON_FIRST_USE = {
 }
 
 __all__ = [
+    "GROUPS",
     "Adapter",
     "Answer",
     "Bars",
@@ -89,13 +91,18 @@ __all__ = [
     "Task",
     "Trace",
     "UsageError",
+    "View",
     "ask",
     "evaluate",
     "hookimpl",
     "load_model",
     "load_run",
+    "read_json",
+    "read_table",
+    "read_text",
     "score",
     "statistics",
+    "strip",
 ]
 
 

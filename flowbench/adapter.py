@@ -30,17 +30,29 @@ class Encoding:
     def ids(self) -> NDArray[np.int64]:
         return np.asarray(self.inputs["input_ids"][0])
 
+    @property
+    def placeholders(self) -> NDArray[np.intp]:
+        """The positions of the tokens that stand for a picture or a video."""
+        return np.flatnonzero(np.isin(self.ids, placeholder_ids(self.config)))
+
+
+def placeholder_ids(config: Any) -> list[int]:
+    ids = (getattr(config, key, None) for key in ("image_token_id", "video_token_id"))
+    return [token for token in ids if token is not None]
+
 
 class Adapter(Plugin):
     """Tells flowbench what is particular to one family. Its fields are the `-M` options."""
 
     model_types: ClassVar[tuple[str, ...]]
     """The values of `model_type` in config.json that it serves."""
-    lacks: ClassVar[Mapping[str, str]] = {"video": "the family takes pictures only"}
-    """What the family cannot do, and why: "video", "patch_states"."""
+    lacks: ClassVar[Mapping[str, str]] = {}
+    """What the family cannot do, and why. Probes name what they need: "patch_states"."""
 
     revision: str | None = None
     """The checkpoint's branch, tag or commit on the hub."""
+    video_as_pictures: bool = False
+    """Send a video's frames as separate pictures, as a family without video always does."""
 
     def render(self, processor: Any, sample: Sample) -> str:
         """The prompt's text up to the model's turn, with a marker for each of the media."""
@@ -52,19 +64,34 @@ class Adapter(Plugin):
         content.append({"type": "text", "text": sample.prompt})
         turns = [{"role": "user", "content": content}]
         if sample.system is not None:
-            turns.insert(0, {"role": "system", "content": [{"type": "text", "text": sample.system}]})
+            turns.insert(
+                0, {"role": "system", "content": [{"type": "text", "text": sample.system}]}
+            )
         return str(processor.apply_chat_template(turns, add_generation_prompt=True))
 
     def process(self, processor: Any, text: str, clips: Sequence[Clip]) -> Mapping[str, Any]:
         """The keywords of the stock model's forward pass, as tensors with a batch axis of 1."""
-        settings = self.model_dump(exclude=set(Adapter.model_fields), exclude_none=True)
-        images = [[clip.frames[0] for clip in clips]] if clips else None
-        return dict(processor(text=[text], images=images, return_tensors="pt", **settings))
+        # Some templates write the opening token themselves, and it must not stand twice.
+        opened = text.startswith(processor.tokenizer.bos_token or ())
+        arguments: dict[str, Any] = {"text": [text], "add_special_tokens": not opened}
+        if clips and clips[0].is_video:
+            arguments["videos"] = [[np.stack([np.asarray(frame) for frame in clips[0].frames])]]
+            arguments["videos_kwargs"] = self.video_settings(processor) | {
+                "do_sample_frames": False,
+                "video_metadata": [clips[0].metadata()],
+            }
+        elif clips:
+            arguments["images"] = [[clip.frames[0] for clip in clips]]
+            arguments["images_kwargs"] = self.picture_settings(processor)
+        return dict(processor(**arguments, return_tensors="pt"))
 
-    def placeholders(self, config: Any) -> set[int]:
-        """The token ids that stand for a picture or a video."""
-        ids = (getattr(config, key, None) for key in ("image_token_id", "video_token_id"))
-        return {token for token in ids if token is not None}
+    def picture_settings(self, processor: Any) -> dict[str, Any]:
+        """For the image processor. By default, the family's own options that were given."""
+        return self.model_dump(exclude=set(Adapter.model_fields), exclude_none=True)
+
+    def video_settings(self, processor: Any) -> dict[str, Any]:
+        """For the video processor."""
+        return {}
 
     def locate(self, encoding: Encoding) -> Layout:
         """Find the patches of a prompt that has media."""

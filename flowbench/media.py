@@ -1,12 +1,15 @@
 """Pictures and videos, named cheaply and decoded only when a model needs them."""
 
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from PIL import Image
+
+from flowbench.frames import decode_picture, decode_video, upright_rgb
 
 
 @dataclass(frozen=True)
@@ -15,8 +18,7 @@ class Clip:
 
     frames: tuple[Image.Image, ...]
     times: tuple[float, ...] | None = None
-    """Seconds from the start of the video."""
-    fps: float | None = None
+    """In seconds, rising."""
 
     @property
     def is_video(self) -> bool:
@@ -26,6 +28,18 @@ class Clip:
     def size(self) -> tuple[int, int]:
         return self.frames[0].size
 
+    def metadata(self) -> dict[str, Any]:
+        """As transformers' video processors take it: a clock in milliseconds from the first frame."""
+        times = self.times or (0.0,)
+        ticks = [round(1000 * (time - times[0])) for time in times]
+        length = round(ticks[-1] * len(ticks) / (len(ticks) - 1)) if ticks[-1] else 1000
+        return {
+            "fps": 1000,
+            "frames_indices": ticks,
+            "total_num_frames": length,
+            "duration": length / 1000,
+        }
+
 
 @dataclass(frozen=True)
 class Media:
@@ -34,15 +48,27 @@ class Media:
     key: str
     load: Callable[[], Clip] = field(compare=False, repr=False)
     is_video: bool = False
-    files: tuple[Path, ...] = field(default=(), compare=False)
+    file: Path | None = field(default=None, compare=False)
     """What it is read from, so that a resumed run notices a change."""
 
     @classmethod
     def picture(cls, source: Path | str | bytes | Image.Image) -> Self:
         """A picture from a file, a file's bytes, or memory."""
-        import hashlib
-
         if isinstance(source, Image.Image):
-            return cls(hashlib.sha1(source.tobytes()).hexdigest(), partial(Clip, (source,)))
-        path = Path(str(source))
-        return cls(str(path), lambda: Clip((Image.open(path).convert("RGB"),)), files=(path,))
+            image = upright_rgb(source)
+            key = hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()
+            return cls(key, partial(Clip, (image,)))
+        if isinstance(source, bytes):
+            return cls(hashlib.sha256(source).hexdigest(), lambda: Clip((decode_picture(source),)))
+        file = Path(source).absolute()
+        return cls(str(file), lambda: Clip((decode_picture(file),)), file=file)
+
+    @classmethod
+    def video(cls, source: Path | str, frames: int | Sequence[int] = 8) -> Self:
+        """A video: so many evenly spread frames, or those of these indices, in the order given.
+
+        Times rise whatever the order, so that they do not give it away.
+        """
+        file = Path(source).absolute()
+        wanted = frames if isinstance(frames, int) else tuple(frames)
+        return cls(f"{file}#{wanted}", lambda: Clip(*decode_video(file, wanted)), True, file)

@@ -39,7 +39,7 @@ class Plugin(BaseModel):
         try:
             return cls.model_validate(options)
         except ValidationError as error:
-            faults = "; ".join(_describe(fault, options) for fault in error.errors())
+            faults = describe_faults(error, options)
             raise UsageError(f"Wrong option for {cls.name}: {faults}") from None
 
 
@@ -64,6 +64,10 @@ def parse_options(pairs: Iterable[str]) -> dict[str, Any]:
         except ValueError:
             options[key] = value
     return options
+
+
+def describe_faults(error: ValidationError, options: Mapping[str, Any]) -> str:
+    return "; ".join(dict.fromkeys(_describe(fault, options) for fault in error.errors()))
 
 
 def _describe(fault: Mapping[str, Any], options: Mapping[str, Any]) -> str:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from flowbench.pieces import Piece
 from flowbench.sample import Region, Score
@@ -80,6 +80,11 @@ class Record(Answer):
         return self.model_copy(update={key: getattr(answer, key) for key in Answer.model_fields})
 
     @property
+    def found(self) -> dict[str, Any]:
+        """`probe`, or nothing."""
+        return self.probe or {}
+
+    @property
     def change(self) -> Literal["fixed", "broken"] | None:
         if self.baseline is None or self.baseline.correct == self.correct:
             return None
@@ -98,13 +103,13 @@ class Settings(_Json):
     task_options: dict[str, Any] = Field(default_factory=dict)
     model_options: dict[str, Any] = Field(default_factory=dict)
     keep: Keep = "all"
-    limit: int | None = None
-    until_kept: int | None = None
-    seed: int = 0
+    limit: PositiveInt | None = None
+    until_kept: PositiveInt | None = None
+    seed: NonNegativeInt = 0
     dtype: str | None = None
     device: str | None = None
-    batch_size: int = 32
-    memory: float | None = None
+    batch_size: PositiveInt = 32
+    memory: PositiveFloat | None = None
     """GiB."""
     load: list[Path] = Field(default_factory=list)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -50,10 +51,10 @@ class Run:
         return f"<Run {what}: {len(self.samples)} samples in {self.folder}>"
 
 
-def load_run(folder: Path | str, *, load: tuple[Path, ...] = ()) -> Run:
+def load_run(folder: Path | str, *, load: Iterable[Path | str] = ()) -> Run:
     """Open a run folder, finished or not. It needs no model."""
     folder = Path(folder)
-    return Run(folder, read_manifest(folder), read_records(folder), load=load)
+    return Run(folder, read_manifest(folder), read_records(folder), load=tuple(map(Path, load)))
 
 
 def arrays_file(sample_id: str) -> str:

@@ -20,6 +20,11 @@ class Estimate:
     low: float | None = None
     high: float | None = None
 
+    @property
+    def percent(self) -> "Estimate":
+        low, high = (None if end is None else 100 * end for end in (self.low, self.high))
+        return Estimate(100 * self.value, low, high)
+
 
 def jackknife(
     statistic: Callable[[Floats], Floats], tallies: ArrayLike, groups: Groups

@@ -1,15 +1,18 @@
 """What a benchmark supplies."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
-from pydantic import PositiveInt
+from pydantic import PositiveInt, field_validator
 
 from flowbench.plugin import Plugin
-from flowbench.records import Record
+from flowbench.records import Keep, Record
 from flowbench.sample import Sample, Score
 from flowbench.statistics import Estimate, share
+
+_FIELD = re.compile(r"\{(\w+)\}")
 
 
 class Task(Plugin):
@@ -18,15 +21,33 @@ class Task(Plugin):
     The runner applies `max_new_tokens` and `subset`; the task applies `template`.
     """
 
+    template_fields: ClassVar[tuple[str, ...]] = ("question",)
+    templates: ClassVar[Mapping[str, str]] = {}
+    """Prompts that `-T template=NAME` selects."""
     raw_scale: ClassVar[tuple[str, ...]] = ()
     """Metrics that are no share of 1. Name "score" too if a sample's score is none."""
 
     max_new_tokens: PositiveInt = 32
     """The longest reply, in tokens."""
     template: str = "{question}"
-    """The prompt, with the task's fields in braces."""
+    """The prompt, with the task's fields in braces; or the name of a paper's prompt."""
     subset: PositiveInt | None = None
     """Run this many samples, drawn at random by `--seed`."""
+
+    @field_validator("template")
+    @classmethod
+    def _check_template(cls, template: str) -> str:
+        template = cls.templates.get(template, template)
+        used = set(_FIELD.findall(template))
+        if used - set(cls.template_fields) or not used >= set(cls.template_fields[:1]):
+            fields = ", ".join(f"{{{name}}}" for name in cls.template_fields) or "none"
+            names = f", or is one of: {', '.join(cls.templates)}" if cls.templates else ""
+            raise ValueError(f"a template uses this task's fields ({fields}){names}")
+        return template
+
+    def prompt(self, **fields: str) -> str:
+        """The template, filled in."""
+        return _FIELD.sub(lambda match: fields[match[1]], self.template)
 
     def samples(self, data: Path | None) -> Iterable[Sample]:
         """Every sample, in a fixed order, from `--data` or else from the hub."""
@@ -34,6 +55,9 @@ class Task(Plugin):
 
     def prepare(self, samples: Sequence[Sample]) -> None:
         """Called with the whole split before any score, for a metric that needs it, as CIDEr."""
+
+    def check_keep(self, keep: Keep) -> None:
+        """Refuse a `--keep` that the task's scores cannot serve."""
 
     def score(self, sample: Sample, reply: str) -> Score:
         """By default, a match with any reference, but for case and a closing full stop."""

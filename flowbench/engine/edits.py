@@ -7,6 +7,21 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+GROUPS = {
+    "patches": "visual embeddings that stand for pixels",
+    "image": "the patches, and the layout tokens between them",
+    "text": "all else but last: template, question, and the answer so far",
+    "question": "the sample's prompt, without the chat template",
+    "answer": "the answer so far",
+    "last": "the position that predicts the token being scored",
+    "after_image": "the text after the first picture, and last",
+    "all": "everything",
+    "object": "the patches that overlap the sample's boxes",
+    "object+1": "those, and one ring of neighbours",
+    "object+2": "those, and two rings",
+    "context": "the patches that are not the object's",
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Group:

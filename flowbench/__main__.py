@@ -1,0 +1,3 @@
+from flowbench.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,47 @@
+"""The command line."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from types import FrameType
+
+from flowbench.cli.parser import build_parser
+from flowbench.errors import FlowbenchError, UsageError
+
+
+class _Terminated(KeyboardInterrupt):
+    pass
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = vars(build_parser().parse_args(argv))
+    debug = arguments.pop("debug")
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("flowbench: %(message)s"))
+    log = logging.getLogger("flowbench")
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.DEBUG if debug else logging.WARNING)
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "warning" if debug else "error")
+    previous = signal.signal(signal.SIGTERM, _terminate)
+
+    from flowbench.cli.commands import COMMANDS
+    from flowbench.report.terminal import printable
+
+    try:
+        return COMMANDS[arguments.pop("command")](**arguments)
+    except FlowbenchError as error:
+        if debug:
+            raise
+        print(f"flowbench: {printable(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt as interrupt:
+        print("flowbench: stopped. The same command goes on from here.", file=sys.stderr)
+        return 128 + (signal.SIGTERM if isinstance(interrupt, _Terminated) else signal.SIGINT)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _terminate(number: int, frame: FrameType | None) -> None:
+    raise _Terminated

@@ -1,0 +1,137 @@
+"""What each command does. Each imports what it needs, so that the others start quickly."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from flowbench.errors import UsageError
+from flowbench.plugin import parse_options
+from flowbench.registry import registry
+from flowbench.report import terminal
+from flowbench.run import Run, load_run
+
+
+def evaluate(task: list[str], data: list[str], task_options: list[str], **arguments: Any) -> int:
+    from flowbench.api import evaluate_tasks
+
+    names = list(dict.fromkeys(name for given in task for name in given.split(",")))
+    folders, options = _folders(names, data), _by_task(names, parse_options(task_options))
+    tasks = [(name, folders.get(name), options[name]) for name in names]
+    return _show(evaluate_tasks(tasks, quiet=False, **_parsed(arguments)))
+
+
+def ask(**arguments: Any) -> int:
+    from flowbench import api
+
+    return _show([api.ask(quiet=True, **_parsed(arguments))])
+
+
+def score(**arguments: Any) -> int:
+    from flowbench import api
+
+    return _show([api.score(**_parsed(arguments))])
+
+
+def list_plugins(names: list[str], load: list[Path]) -> int:
+    from flowbench.cli.listing import show_plugins
+
+    show_plugins(registry(*load), names)
+    return 0
+
+
+def report(runs: list[Path], out: Path | None, load: list[Path]) -> int:
+    from flowbench.report.files import write_report
+
+    opened = [load_run(folder, load=load) for folder in runs]
+    print(write_report(opened, out or (runs[0] if len(runs) == 1 else Path("runs/report"))))
+    return 0
+
+
+def compare(runs: list[Path], format: str, load: list[Path]) -> int:
+    from flowbench.report.compare import compare_runs
+    from flowbench.report.export import FORMATS
+
+    if len(runs) < 2:
+        raise UsageError("compare takes two or more runs.")
+    table = compare_runs([load_run(folder, load=load) for folder in runs])
+    if format == "table":
+        terminal.show_pieces([table])
+    else:
+        print(FORMATS[format](table))
+    return 0
+
+
+def check(model: str, model_options: list[str], dtype: str | None, **arguments: Any) -> int:
+    from flowbench.model.checkpoint import find_checkpoint
+
+    options = parse_options(model_options)
+    checkpoint = find_checkpoint(model, options, registry(*arguments["load"]))
+
+    from flowbench.model.loading import load_checkpoint
+    from flowbench.testing import check_model, results_table
+
+    results = check_model(
+        load_checkpoint(checkpoint, dtype or "float32", arguments["device"], None)
+    )
+    terminal.show_pieces([results_table(results, model)])
+    return 0 if all(result.passed for result in results) else 1
+
+
+def lmms_tasks(data: list[str], task_options: list[str], load: list[Path]) -> int:
+    from flowbench.lmms.our_tasks import write_tasks
+
+    names = registry(*load).tasks.names
+    print(write_tasks(_folders(names, data), _by_task(names, parse_options(task_options)), load))
+    return 0
+
+
+COMMANDS: Mapping[str, Callable[..., int]] = {
+    "eval": evaluate,
+    "ask": ask,
+    "score": score,
+    "list": list_plugins,
+    "report": report,
+    "compare": compare,
+    "check": check,
+    "lmms-tasks": lmms_tasks,
+}
+
+
+def _show(runs: Iterable[Run]) -> int:
+    status = 0
+    for run in runs:
+        terminal.show_run(run)
+        status |= run.summary.n_failed > 0
+    return status
+
+
+def _parsed(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: parse_options(value) if key.endswith("_options") else value
+        for key, value in arguments.items()
+    }
+
+
+def _folders(names: Sequence[str], given: Iterable[str]) -> dict[str, Path]:
+    folders = {}
+    for entry in given:
+        name, equals, path = entry.partition("=")
+        if equals and name in names:
+            folders[name] = Path(path)
+        elif len(names) == 1:
+            folders[names[0]] = Path(entry)
+        else:
+            raise UsageError(f"With several tasks, write --data TASK=PATH, not --data {entry}.")
+    return folders
+
+
+def _by_task(names: Sequence[str], options: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """KEY is for every task, and TASK.KEY for one."""
+    found: dict[str, dict[str, Any]] = {name: {} for name in names}
+    for key in sorted(options, key=lambda key: "." in key):
+        name, _, option = key.rpartition(".")
+        if name and name not in found:
+            raise UsageError(f"-T {key}: {name!r} is not among the tasks: {', '.join(names)}.")
+        for owner in [name] if name else names:
+            found[owner][option] = options[key]
+    return found

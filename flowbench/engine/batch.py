@@ -1,0 +1,249 @@
+"""Branches that go through the layers together. Every pass of the engine is one of these."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from flowbench.engine import attention
+from flowbench.engine.attention import Keys, Part
+from flowbench.engine.context import Branch, Context, join
+from flowbench.engine.cuts import CutTable
+from flowbench.engine.decoder import Decoder
+from flowbench.engine.rows import Places, Rows, sees
+
+Attention = Callable[[int, Tensor, Sequence[Part], float], Tensor]
+"""Stands in for `attention.attend`, and is told the layer first."""
+
+
+class Store(NamedTuple):
+    """Keys by layer, and where they stand."""
+
+    layers: dict[int, Keys]
+    places: Places
+
+
+class Batch:
+    """Branches, and the clean keys that they inherit: each its context's rows before `starts`.
+
+    What they have in common is held once. Only the rest is copied, to be padded.
+    """
+
+    def __init__(self, decoder: Decoder, branches: Sequence[Branch], starts: Sequence[int]) -> None:
+        self.decoder = decoder
+        self.cuts = CutTable(decoder, branches)
+        self.which = torch.arange(len(branches), device=decoder.device)
+        self.lengths = torch.tensor([len(branch) for branch in branches], device=decoder.device)
+        self.feeds = [branch.feed for branch in branches]
+        contexts = [branch.context for branch in branches if branch.context is not None]
+        self.inherited = _inherit(contexts, starts) if contexts else []
+        self.cross = _cross_keys(contexts) if contexts else {}
+        self.grown: Store | None = None
+
+    def keep(self, survivors: Sequence[int]) -> None:
+        """Drop the other branches, which have finished."""
+        index = torch.tensor(survivors, device=self.decoder.device)
+
+        def pick(tensor: Tensor) -> Tensor:
+            return tensor if len(tensor) == 1 else tensor[index.to(tensor.device)]
+
+        def pick_keys(layers: dict[int, Keys]) -> dict[int, Keys]:
+            return {layer: Keys(*map(pick, keys)) for layer, keys in layers.items()}
+
+        def pick_store(store: Store) -> Store:
+            return Store(pick_keys(store.layers), Places(pick(store.places.at), store.places.last))
+
+        self.which, self.feeds = self.which[index], [self.feeds[i] for i in survivors]
+        self.inherited = [pick_store(store) for store in self.inherited]
+        self.cross = pick_keys(self.cross)
+        self.grown = self.grown and pick_store(self.grown)
+
+
+class Pass:
+    """One set of rows on its way through the layers, after the rows that the batch has grown."""
+
+    def __init__(self, batch: Batch, rows: Rows, *, keep_queries: bool = False) -> None:
+        self.batch, self.rows = batch, rows
+        self.keys: dict[int, Keys] = {}
+        self.queries: dict[int, Tensor] | None = {} if keep_queries else None
+        self.places = rows.places
+        if batch.grown is not None:
+            pairs = zip(batch.grown.places, rows.places, strict=True)
+            self.places = Places(*(torch.cat(pair, dim=-1) for pair in pairs))
+        self._rotary = batch.decoder.rotary(rows.embeddings, rows.positions)
+        self._biases: dict[Any, list[Tensor]] = {}
+        self._visible: dict[Any, list[Tensor]] = {}
+
+    def run(self, attend: Attention | None = None) -> Tensor:
+        """The last layer's output: [branches, rows, hidden]."""
+        states = self.rows.embeddings
+        for layer in range(self.batch.decoder.depth):
+            states = self.layer(layer, states, attend=attend)
+        return states
+
+    def layers(self) -> Iterator[Tensor]:
+        """Every layer's output."""
+        states = self.rows.embeddings
+        for layer in range(self.batch.decoder.depth):
+            states = self.layer(layer, states)
+            self.keys.clear()
+            yield states
+
+    def grow(self, n_probes: int) -> None:
+        """Hand the keys of this pass, but for its probe rows, to the batch's later passes."""
+        kept = slice(None, -n_probes or None)
+        layers = {i: Keys(k[:, :, kept], v[:, :, kept]) for i, (k, v) in self.keys.items()}
+        self.batch.grown = Store(layers, Places.plain(self.places.at[:, kept]))
+
+    def layer(
+        self,
+        layer: int,
+        states: Tensor,
+        which: Tensor | None = None,
+        attend: Attention | None = None,
+    ) -> Tensor:
+        """One layer. `which` names the branch whose cuts each row of `states` takes."""
+        batch, decoder = self.batch, self.batch.decoder
+        kind, cross = decoder.kinds[layer], batch.feeds[0].cross
+        arguments: Mapping[str, Any] = {}
+        if kind.cross:
+            if cross is None:
+                return states
+            # The picture's keys are projected once. After that, one state keeps the layer content.
+            source = cross.states[:1] if layer in batch.cross else cross.states
+            arguments = cross.arguments(source.expand(len(states), -1, -1), self._cross("gate"))
+
+        def attend_here(query: Tensor, new: Keys, settings: Mapping[str, Any]) -> Tensor:
+            keys = self._keys(layer, new)
+            scale = settings.get("scaling") or query.shape[-1] ** -0.5
+            if self.queries is not None:
+                self.queries[layer] = query * scale
+            if attend is None and which is None and self._is_plainly_causal(layer):
+                return torch.nn.functional.scaled_dot_product_attention(
+                    query, *new, is_causal=True, scale=scale, enable_gqa=True
+                )
+            biases = (bias.to(query.device) for bias in self.biases(layer, which))
+            parts = [Part(*pair) for pair in zip(keys, biases, strict=True)]
+            if attend is None:
+                return attention.attend(query, parts, scale)
+            return attend(layer, query, parts, scale)
+
+        states = decoder.run_layer(layer, states, self._rotary[layer], attend_here, **arguments)
+        if layer in self.rows.additions:
+            states = states + self.rows.additions[layer].to(states.device)
+        return states
+
+    def biases(self, layer: int, which: Tensor | None = None) -> list[Tensor]:
+        """For each part of the layer's keys: [branches or 1, heads or 1, rows, keys]."""
+        batch, kind = self.batch, self.batch.decoder.kinds[layer]
+        signature = kind, batch.cuts.active[layer].tobytes()
+        if which is None and signature in self._biases:
+            return self._biases[signature]
+        branches = batch.which if which is None else which
+        lengths = batch.lengths[branches, None]
+        places = [*(store.places for store in batch.inherited), self.places]
+        if kind not in self._visible:
+            self._visible[kind] = (
+                [self._cross("visible")]
+                if kind.cross
+                else [sees(self.rows.places, keys, kind.window) for keys in places[:-1]]
+                + [sees(self.rows.places, self.places, kind.window, self.rows.blocks)]
+            )
+        visible = self._visible[kind]
+        if kind.cross:
+            key_slots = [lengths + 2 + torch.arange(visible[0].shape[-1], device=lengths.device)]
+        else:
+            key_slots = [_slots(keys, lengths) for keys in places]
+        row_slots, dtype = _slots(self.rows.places, lengths), batch.decoder.dtype
+        shown = torch.zeros((), dtype=dtype, device=lengths.device)
+        biases = [
+            shown.where(
+                batch.cuts.apply(seen[:, None], layer, branches, row_slots, slots),
+                attention.hidden(dtype),
+            )
+            for seen, slots in zip(visible, key_slots, strict=True)
+        ]
+        if which is None:
+            kept = {key: value for key, value in self._biases.items() if key[0] != kind}
+            self._biases = kept | {signature: biases}
+        return biases
+
+    def _keys(self, layer: int, new: Keys) -> list[Keys]:
+        batch = self.batch
+        if batch.decoder.kinds[layer].cross:
+            return [batch.cross.setdefault(layer, new)]
+        if batch.grown is not None:
+            new = join(batch.grown.layers.pop(layer), new)
+        self.keys[layer] = new
+        return [*(store.layers[layer] for store in batch.inherited), new]
+
+    def _is_plainly_causal(self, layer: int) -> bool:
+        batch, kind = self.batch, self.batch.decoder.kinds[layer]
+        alone = not batch.inherited and batch.grown is None and len(batch.feeds) == 1
+        plain = not kind.cross and kind.window is None and self.rows.blocks is None
+        return alone and plain and batch.cuts.active.size == 0
+
+    def _cross(self, name: str) -> Tensor:
+        """A field of the feeds' cross-attention input, for these rows."""
+        tables = [getattr(feed.cross, name) for feed in self.batch.feeds]
+        picked = [
+            table[at.clamp(0, len(table) - 1)].transpose(0, -1)
+            for table, at in zip(tables, self.rows.places.at, strict=False)
+        ]
+        return pad_sequence(picked, batch_first=True).transpose(1, -1)
+
+
+def _slots(places: Places, lengths: Tensor) -> Tensor:
+    """Indices into a `Group`'s flags."""
+    return torch.where(places.last, lengths + 1, torch.minimum(places.at, lengths))
+
+
+def _inherit(contexts: Sequence[Context], starts: Sequence[int]) -> list[Store]:
+    first = contexts[0]
+    common: Context | None = None
+    shared = [0] * len(contexts)
+    if all(context is first for context in contexts):
+        common, shared = first, list(starts)
+    elif first.parent is not None and all(c.parent is first.parent for c in contexts):
+        common = first.parent
+        shared = [min(c.start, start) for c, start in zip(contexts, starts, strict=True)]
+    device = first.feed.embeddings.device
+    stores = []
+    if common is not None and max(shared) > 0:
+        layers = {layer: common.keys(layer, 0, max(shared)) for layer in common.cache}
+        ends = shared if len(set(shared)) > 1 else shared[:1]
+        stores.append(Store(layers, _places([range(end) for end in ends], device)))
+    rest = [range(*bounds) for bounds in zip(shared, starts, strict=True)]
+    if any(rest):
+        pairs = list(zip(contexts, rest, strict=True))
+        layers = {
+            layer: _padded([c.keys(layer, rows.start, rows.stop) for c, rows in pairs])
+            for layer in first.cache
+        }
+        stores.append(Store(layers, _places(rest, device)))
+    return stores
+
+
+def _cross_keys(contexts: Sequence[Context]) -> dict[int, Keys]:
+    first = contexts[0].cross
+    if all(context.cross is first for context in contexts):
+        return first
+    return {layer: _padded([context.cross[layer] for context in contexts]) for layer in first}
+
+
+def _places(ranges: Sequence[range], device: torch.device) -> Places:
+    at = [torch.arange(rows.start, rows.stop) for rows in ranges]
+    return Places.plain(pad_sequence(at, batch_first=True, padding_value=-1).to(device))
+
+
+def _padded(branches: Sequence[Keys]) -> Keys:
+    def pad(tensors: Sequence[Tensor]) -> Tensor:
+        _, heads, _, width = tensors[0].shape
+        whole = tensors[0].new_zeros(len(tensors), heads, max(t.shape[2] for t in tensors), width)
+        for target, tensor in zip(whole, tensors, strict=True):
+            target[:, : tensor.shape[2]] = tensor[0]
+        return whole
+
+    return Keys(pad([keys.keys for keys in branches]), pad([keys.values for keys in branches]))

@@ -1,0 +1,1 @@
+"""The bridge to lmms-eval, both ways."""

@@ -1,0 +1,86 @@
+"""Finds a checkpoint and picks its adapter, without importing torch."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from flowbench.adapter import Adapter
+from flowbench.errors import FlowbenchError, UsageError
+from flowbench.fingerprint import fingerprint
+from flowbench.registry import Registry
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+DTYPES = ("float32", "bfloat16", "float16")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    source: str
+    """A hub id or a folder."""
+    adapter: Adapter
+    commit: str | None
+
+    @cached_property
+    def revision(self) -> str:
+        """The hub's commit, or a hash of the folder's weights and settings."""
+        kinds = (".safetensors", ".json", ".jinja")
+        return self.commit or fingerprint(
+            file for file in sorted(Path(self.source).iterdir()) if file.suffix in kinds
+        )
+
+
+def find_checkpoint(source: str, options: Mapping[str, Any], plugins: Registry) -> Checkpoint:
+    """Read config.json, and check the `-M` options against the adapter that serves it."""
+    commit = None
+    if Path(source).is_dir():
+        source = str(Path(source).absolute())
+        file = Path(source, "config.json")
+    else:
+        file = _hub_config(source, options.get("revision"))
+        commit = file.parent.name
+    try:
+        model_type = json.loads(file.read_bytes())["model_type"]
+    except (OSError, ValueError, KeyError, TypeError):
+        raise UsageError(
+            f"{source} is not a transformers checkpoint: it has no config.json with a model_type."
+        ) from None
+    shelf = plugins.models
+    serving = [entry for entry in shelf.entries if model_type in entry.plugin.model_types]
+    if not serving:
+        types = sorted({kind for entry in shelf.entries for kind in entry.plugin.model_types})
+        raise UsageError(
+            f"No adapter serves {source}, whose model_type is {model_type!r}. Supported: "
+            f"{', '.join(types)}. Remote code is never run, so use a checkpoint in "
+            "transformers' own format (often named ...-hf), or write an adapter."
+        )
+    if len(serving) > 1:
+        both = " and ".join(f"{entry.plugin.name} from {entry.origin}" for entry in serving)
+        raise FlowbenchError(f"The model_type {model_type!r} is served by {both}. Remove one.")
+    return Checkpoint(source, shelf[serving[0].plugin.name].configure(options), commit)
+
+
+def _hub_config(source: str, revision: Any) -> Path:
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        return Path(hf_hub_download(source, "config.json", revision=revision and str(revision)))
+    except errors.GatedRepoError:
+        raise FlowbenchError(
+            f"{source} is gated. Accept its licence at https://huggingface.co/{source}, "
+            "then run `hf auth login`."
+        ) from None
+    except errors.RevisionNotFoundError:
+        raise UsageError(f"{source} has no revision {revision!r}.") from None
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        raise UsageError(
+            f"{source} is neither a folder nor a model on the hub. Check the name; for a private "
+            "model, run `hf auth login`."
+        ) from None
+    except (errors.EntryNotFoundError, OSError) as error:
+        raise FlowbenchError(
+            f"Cannot get config.json of {source} from the hub ({type(error).__name__}). Check the "
+            "name, the network and `hf auth login`, or give --model a folder that holds the model."
+        ) from None

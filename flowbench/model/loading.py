@@ -1,0 +1,81 @@
+"""Puts a checkpoint on a device."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from flowbench.errors import FlowbenchError, UsageError
+from flowbench.model.checkpoint import DEFAULT_MODEL, DTYPES, Checkpoint, find_checkpoint
+from flowbench.model.model import Model
+from flowbench.registry import registry
+
+
+def load_model(
+    model: str | Path = DEFAULT_MODEL,
+    *,
+    dtype: str | None = None,
+    device: str | None = None,
+    memory: float | None = None,
+    load: Iterable[Path] = (),
+    **options: Any,
+) -> Model:
+    """Load a hub id or a folder. `options` are the adapter's; `memory` is a budget in GiB."""
+    checkpoint = find_checkpoint(str(model), options, registry(*load))
+    return load_checkpoint(checkpoint, dtype, device, memory)
+
+
+def load_checkpoint(
+    checkpoint: Checkpoint, dtype: str | None, device: str | None, memory: float | None
+) -> Model:
+    device = _choose_device(device)
+    source = {"revision": checkpoint.commit, "trust_remote_code": False}
+    precision = _choose_dtype(dtype, device)
+    transformers.logging.disable_progress_bar()
+    try:
+        processor = transformers.AutoProcessor.from_pretrained(checkpoint.source, **source)
+        module, found = transformers.AutoModelForImageTextToText.from_pretrained(
+            checkpoint.source,
+            dtype=precision,
+            device_map=device,
+            use_safetensors=True,
+            output_loading_info=True,
+            **source,
+        )
+    except (OSError, ValueError) as error:
+        raise FlowbenchError(f"Cannot load {checkpoint.source}: {error}") from error
+    if found["missing_keys"]:
+        raise FlowbenchError(
+            f"{checkpoint.source} lacks {len(found['missing_keys'])} of the model's weights, such "
+            f"as {min(found['missing_keys'])}. Is it in transformers' own format?"
+        )
+    if any(weight.is_meta for weight in module.parameters()):
+        raise FlowbenchError(f"{checkpoint.source} does not fit on this machine's GPUs.")
+    return Model(module, processor, checkpoint, memory=memory)
+
+
+def _choose_device(device: str | None) -> str:
+    if device is None or (device == "auto" and not torch.cuda.is_available()):
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    if device == "auto":
+        return device
+    kind, _, index = device.partition(":")
+    if device != "cpu" and not (kind == "cuda" and (index or "0").isdigit()):
+        raise UsageError(f"Unknown device {device!r}. Choose from: cpu, cuda, cuda:N, auto.")
+    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+        raise UsageError(
+            f"There is no {device}: torch sees {torch.cuda.device_count()} GPUs. Use --device cpu."
+        )
+    return device
+
+
+def _choose_dtype(dtype: str | None, device: str) -> torch.dtype:
+    if dtype is None:
+        native = device != "cpu" and torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float32
+    if dtype not in DTYPES:
+        raise UsageError(f"Unknown dtype {dtype!r}. Choose from: {', '.join(DTYPES)}.")
+    chosen: torch.dtype = getattr(torch, dtype)
+    return chosen

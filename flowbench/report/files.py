@@ -1,0 +1,2 @@
+def write_report(runs, out):
+    (out / "report.html").write_text("")

@@ -1,0 +1,115 @@
+"""Settings, checked and turned into a probe, a task and its samples. No model is loaded here."""
+
+import hashlib
+import random
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from flowbench.errors import FlowbenchError, UsageError
+from flowbench.fingerprint import fingerprint
+from flowbench.model.checkpoint import Checkpoint, find_checkpoint
+from flowbench.probe import Probe
+from flowbench.records import Settings
+from flowbench.registry import Registry, registry
+from flowbench.runner.question import Question
+from flowbench.sample import Sample
+from flowbench.task import Task
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    probe: Probe
+    task: Task
+    checkpoint: Checkpoint
+    split: list[Sample]
+    """Every sample of the task."""
+
+    @cached_property
+    def samples(self) -> list[Sample]:
+        """Those of this run, in the task's order."""
+        samples, size = self.split, self.task.subset
+        if size is not None and size < len(samples):
+            drawn = random.Random(self.settings.seed).sample(range(len(samples)), size)
+            samples = [samples[index] for index in sorted(drawn)]
+        return samples[: self.settings.limit]
+
+    @cached_property
+    def data_fingerprint(self) -> str:
+        """Of the split's texts, which a metric may draw on, and of this run's media."""
+        digest = hashlib.sha256()
+        for sample in self.split:
+            digest.update(repr(sample).encode(errors="replace"))
+        files = dict.fromkeys(media.file for sample in self.samples for media in sample.media)
+        return digest.hexdigest()[:32] + fingerprint(f for f in files if f and f.is_file())
+
+
+def plan_job(settings: Settings, checkpoint: Checkpoint | None = None) -> Job:
+    """The cheapest checks come first."""
+    plugins = registry(*settings.load)
+    probe = plugins.probes[settings.plugin].configure(settings.plugin_options)
+    task = make_task(settings, plugins)
+    checkpoint = checkpoint or find_checkpoint(str(settings.model), settings.model_options, plugins)
+    require(probe, checkpoint)
+    split = read_split(task, settings.data)
+    task.prepare(split)
+    complete = {
+        "model": checkpoint.source,
+        "plugin_options": probe.model_dump(mode="json"),
+        "task_options": task.model_dump(mode="json"),
+        "model_options": checkpoint.adapter.model_dump(mode="json"),
+    }
+    job = Job(settings.model_copy(update=complete), probe, task, checkpoint, split)
+    probe.check(job.samples)
+    task.check_keep(settings.keep)
+    return job
+
+
+def require(probe: Probe, checkpoint: Checkpoint) -> None:
+    """Refuse a probe that the model's family cannot support."""
+    adapter = checkpoint.adapter
+    for need in probe.needs:
+        if need in adapter.lacks:
+            raise UsageError(f"{probe.name} cannot run on {adapter.name}: {adapter.lacks[need]}.")
+
+
+def make_task(settings: Settings, plugins: Registry) -> Task:
+    if settings.task == Question.name:
+        return Question.configure(settings.task_options)
+    if settings.task.startswith("lmms:"):
+        from flowbench.lmms.their_tasks import LmmsTask
+
+        return LmmsTask.configure(settings.task_options).named(settings.task.removeprefix("lmms:"))
+    return plugins.tasks[settings.task].configure(settings.task_options)
+
+
+def read_split(task: Task, data: Path | None) -> list[Sample]:
+    if data is not None and not data.exists():
+        raise UsageError(f"--data {data} does not exist.")
+    try:
+        samples = [
+            sample if sample.max_new_tokens else replace(sample, max_new_tokens=task.max_new_tokens)
+            for sample in task.samples(data)
+        ]
+    except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
+        fault = f"a record has no {error}" if isinstance(error, KeyError) else repr(error)
+        raise FlowbenchError(
+            f"{data or 'The data'} is not in the form that {task.name} reads: {fault}."
+        ) from error
+    if not samples:
+        raise FlowbenchError(f"{task.name} found no samples in {data or 'its data'}.")
+    check_unique((sample.id for sample in samples), data or task.name)
+    return samples
+
+
+def check_unique(ids: Iterable[str], where: object) -> None:
+    if twice := [key for key, count in Counter(ids).items() if count > 1]:
+        raise FlowbenchError(f"Ids stand more than once in {where}: {some(twice)}.")
+
+
+def some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+    return ", ".join(map(repr, names[:5])) + more

@@ -1,0 +1,51 @@
+"""Where batches run: in this process, or on several workers."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Protocol
+
+from flowbench.records import ModelFacts
+from flowbench.runner.job import Job
+from flowbench.runner.results import Result
+from flowbench.runner.worker import Worker
+
+if TYPE_CHECKING:
+    from flowbench.model.model import Model
+
+Order = tuple[Sequence[int], Collection[str]]
+"""A batch, and the ids in it that are done already."""
+
+
+class Pool(Protocol):
+    def start(self, job: Job) -> ModelFacts:
+        """Get ready for a job. The model is loaded for the first, and kept for the others."""
+
+    def results(self, orders: Iterable[Order]) -> Iterator[Result]:
+        """In the order of the batches."""
+
+    def close(self) -> None: ...
+
+
+class LocalPool:
+    def __init__(self, model: Model | None = None) -> None:
+        self._model = model
+
+    def start(self, job: Job) -> ModelFacts:
+        if self._model is None:
+            from flowbench.model.loading import load_checkpoint
+
+            settings = job.settings
+            self._model = load_checkpoint(
+                job.checkpoint, settings.dtype, settings.device, settings.memory
+            )
+        self._worker = Worker(job, self._model)
+        return self._worker.facts()
+
+    def results(self, orders: Iterable[Order]) -> Iterator[Result]:
+        for order in orders:
+            yield from self._worker.process(*order)
+
+    def close(self) -> None:
+        self._model = None
+        self.__dict__.pop("_worker", None)

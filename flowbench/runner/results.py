@@ -1,0 +1,55 @@
+"""What a worker hands back for one sample."""
+
+import hashlib
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from flowbench.media import Clip
+from flowbench.records import Preview, Record
+from flowbench.sample import Sample
+
+PREVIEW_SIDE = {False: 640, True: 384}
+"""Of a picture, and of a video's frame."""
+
+
+@dataclass(frozen=True)
+class Result:
+    record: Record
+    files: dict[str, bytes] = field(default_factory=dict)
+    """By their paths in the run folder."""
+    seconds: dict[str, float] = field(default_factory=dict)
+
+
+def new_record(sample: Sample, **fields: Any) -> Record:
+    keys = "\n".join(media.key for media in sample.media)
+    return Record(
+        id=sample.id,
+        prompt=sample.prompt,
+        references=list(sample.references),
+        choices=list(sample.choices),
+        category=sample.category,
+        group=_digest(sample.group or keys or sample.id),
+        regions=list(sample.regions),
+        **fields,
+    )
+
+
+def previews(sample: Sample, clips: Sequence[Clip]) -> tuple[list[Preview], dict[str, bytes]]:
+    """Small copies of the media, so that the report needs neither the data nor the model."""
+    described, files = [], {}
+    for media, clip in zip(sample.media, clips, strict=True):
+        names = [f"media/{_digest(media.key)}-{index}.jpg" for index in range(len(clip.frames))]
+        for name, frame in zip(names, clip.frames, strict=True):
+            small, content = frame.copy(), io.BytesIO()
+            small.thumbnail((PREVIEW_SIDE[clip.is_video],) * 2)
+            small.save(content, "JPEG", quality=85)
+            files[name] = content.getvalue()
+        name = media.file.name if media.file else ""
+        described.append(Preview(name=name, size=clip.size, files=names))
+    return described, files
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]

@@ -1,0 +1,46 @@
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from flowbench import Adapter, BoxUnits, Encoding, Feed, Layout, View, strip
+
+
+class Gemma3(Adapter):
+    """Gemma 3."""
+
+    name = "gemma3"
+    model_types = ("gemma3",)
+
+    do_pan_and_scan: bool | None = None
+    """Add crops of a wide or tall picture."""
+
+    def locate(self, encoding: Encoding) -> Layout:
+        """The stretched picture, then any crops along its longer edge."""
+        side = math.isqrt(encoding.config.mm_tokens_per_image)
+        media = []
+        for clip in encoding.clips:
+            views = [View.stretched(clip.size, side, side)]
+            # The processor drops the number of crops from its output, so ask for this picture's.
+            alone = self.process(encoding.processor, encoding.processor.boi_token, [clip])
+            length, axis = max(clip.size), "xs" if clip.size[0] >= clip.size[1] else "ys"
+            crops = len(alone["pixel_values"]) - 1
+            for crop in range(crops):
+                step = math.ceil(length / crops)
+                extent = strip(side, min((crop + 1) * step, length), crop * step)
+                views.append(replace(views[0], **{axis: extent}))  # type: ignore[arg-type]
+            media.append(views)
+        return Layout.of(encoding.placeholders, media)
+
+    def feed(self, feed: Feed, arguments: Mapping[str, Any], encoding: Encoding) -> Feed:
+        """The patches of one picture see each other both ways."""
+        patch = encoding.inputs["token_type_ids"][0].to(feed.positions.device) == 1
+        return replace(feed, blocks=(~patch).cumsum(0).masked_fill(~patch, -1))
+
+    def stop_tokens(self, processor: Any) -> set[int]:
+        return {processor.tokenizer.convert_tokens_to_ids("<end_of_turn>")}
+
+    def box_units(self, encoding: Encoding) -> BoxUnits:
+        """From 0 to 1000, y first."""
+        width, height = encoding.clips[0].size
+        return BoxUnits(width / 1000, height / 1000, y_first=True)

@@ -1,0 +1,126 @@
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, PositiveInt
+
+import flowbench
+from flowbench import (
+    Finding,
+    FlowbenchError,
+    Overview,
+    Piece,
+    Probe,
+    Record,
+    Run,
+    Sample,
+    SampleError,
+    Table,
+)
+from flowbench_plugins.probes import circuits
+from flowbench_plugins.probes.options import Several
+
+MATCHED = "random (object's count)"
+
+
+class Ablation(Probe):
+    """Replace the object's patches, and others for comparison, by the mean patch (CircuitProbe)."""
+
+    name = "ablation"
+
+    counts: Several[PositiveInt] = Field([100, 350, 500, 900])
+    """Numbers of random patches to replace."""
+    reference: PositiveInt = 16
+    """How many of the task's pictures or videos, drawn by the seed, make the mean patch."""
+
+    _mean: NDArray[np.float32]
+
+    def check(self, samples: Sequence[Sample]) -> None:
+        circuits.require_boxes(self.name, samples)
+
+    def prepare(self, model: flowbench.Model, samples: Sequence[Sample], seed: int) -> None:
+        distinct = list({sample.media: sample for sample in samples if sample.media}.values())
+        random.Random(seed).shuffle(distinct)
+        sums, count = [], 0
+        for sample in distinct:
+            with suppress(SampleError):  # the run records the fault when it reaches that sample
+                features = model.patch_features(sample)
+                sums.append(features.sum(axis=0, dtype=np.float64))
+                count += len(features)
+            if len(sums) == self.reference:
+                break
+        if not sums:
+            raise FlowbenchError("None of the task's media can be read, so there is no mean patch.")
+        self._mean = (np.sum(sums, axis=0) / count).astype(np.float32)
+
+    def run(self, trace: flowbench.Trace) -> Finding:
+        chosen, left_out = self._choose(trace)
+        answer = circuits.right_answer(trace)
+        replies, divergence = {}, {}
+        for name, patches in chosen.items():
+            ablated = trace.replace_patches(patches, self._mean)
+            replies[name] = ablated.reply.text
+            divergence[name] = float(trace.divergence(ablated, answer).sum())  # Eq. 4
+        replaced = {name: int(patches.sum()) for name, patches in chosen.items()}
+        values = {"kl": divergence, "replaced": replaced, "left_out": left_out}
+        return Finding(values, {"patches": trace.patches.table(), **chosen}, conditions=replies)
+
+    def summarise(self, run: Run) -> Overview:
+        records = run.probed
+        rows: list[list[Any]] = [["plain", 0, circuits.accuracy(records, None), 0.0, len(records)]]
+        for name in dict.fromkeys(name for record in records for name in record.conditions):
+            own = [record for record in records if name in record.conditions]
+            tokens = round(circuits.mean(own, [r.found["replaced"][name] for r in own]).value)
+            divergence = circuits.mean(own, [record.found["kl"][name] for record in own])
+            rows.append([name, tokens, circuits.accuracy(own, name), divergence, len(own)])
+        left_out = sorted({name for record in records for name in record.found["left_out"]})
+        excess = [r.found["kl"]["object"] - r.found["kl"][MATCHED] for r in records]
+        values, claims = circuits.claims(
+            {"Eq. 5": ("KL: object - as many random", records, excess)}
+        )
+        table = Table(
+            title="Ablation",
+            caption=f"Left out on some samples: {', '.join(left_out)}." if left_out else "",
+            columns=["replaced", "tokens", "accuracy (%)", "KL (nats)", "n"],
+            rows=rows,
+            headline=True,
+        )
+        return Overview(values, [table, claims])
+
+    def view(self, run: Run, record: Record) -> Sequence[Piece]:
+        found = record.found
+        rows = [[name, found["replaced"][name], kl] for name, kl in found["kl"].items()]
+        reasons = " ".join(f"{name}: {why}" for name, why in found["left_out"].items())
+        return [
+            circuits.chosen_tokens(run, record, "Replaced tokens"),
+            Table(
+                title="Divergence",
+                caption=reasons,
+                columns=["replaced", "tokens", "KL (nats)"],
+                rows=rows,
+            ),
+        ]
+
+    def _choose(
+        self, trace: flowbench.Trace
+    ) -> tuple[dict[str, NDArray[np.bool_]], dict[str, str]]:
+        """Each condition's patches, and the reason for each condition that has none."""
+        total, left_out = len(trace.patches), {}
+        chosen = {name: trace.object_patches(rings) for rings, name in enumerate(circuits.OBJECT)}
+        norms = np.linalg.norm(trace.patch_features()[:, 0], axis=-1)
+        if (register := norms > norms.mean() + 2 * norms.std()).any():
+            chosen["register"] = register
+        else:
+            left_out["register"] = "No patch's norm is 2 SD above the mean."
+        counts = {MATCHED: int(chosen["object"].sum())} | {f"random {n}": n for n in self.counts}
+        for name, count in counts.items():
+            if count > total:
+                left_out[name] = f"The sample has only {total} patches."
+            else:
+                chosen[name] = trace.random(name).permutation(total) < count
+        return chosen, left_out

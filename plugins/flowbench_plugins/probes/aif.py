@@ -1,0 +1,151 @@
+"""Adaptive information flow (AIF), reconstructed from its supplement. See docs/aif.md."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+import flowbench
+from flowbench import Cut, Finding, NotApplicable, Overview, Piece, Probe, Record, Run, Sample
+from flowbench_plugins.probes import aif_views
+from flowbench_plugins.probes.options import LayerRange, Several, check_below
+
+RATIOS = tuple(tenths / 10 for tenths in range(1, 10))
+Rule = Literal["shift", "gain", "normalised"]
+Order = Literal["entropy", "low_entropy", "low_attention", "high_attention", "random"]
+Control = Literal[Rule, Order, "pruning", "no_picture"]
+Floats = NDArray[np.floating[Any]]
+
+
+class Aif(Probe):
+    """Hide from the text the patches whose attention is most evenly spread over the layers."""
+
+    name = "aif"
+    keep = "all"
+    changes_answer = True
+
+    rule: Rule = "shift"
+    """How the ratio is chosen."""
+    ratio: float | None = Field(None, ge=0, le=1)
+    """A fixed share of the patches, in place of a rule."""
+    order: Order = "entropy"
+    """Which patches go first. All but the default are controls, at the ratio that AIF would choose."""
+    prune: bool = False
+    """Take the masked patches out altogether, so that other patches do not see them either."""
+    layers: LayerRange | None = None
+    """[first, last]: mask in these layers only."""
+    controls: Several[Literal[Control, "all"]] = Field(default_factory=list)
+    """Also answer under these other rules and controls."""
+    sweep: bool = False
+    """Also answer under all nine ratios, and report the oracle."""
+    maps: bool = False
+    """Also map the attention after masking. It costs one more replay."""
+
+    @property
+    def label(self) -> str:
+        how = f"rule: {self.rule}" if self.ratio is None else f"ratio: {self.ratio}"
+        changed = self.model_dump(include={"order", "prune", "layers"}, exclude_defaults=True)
+        return f"aif ({', '.join([how, *(f'{key}: {value}' for key, value in changed.items())])})"
+
+    def prepare(self, model: flowbench.Model, samples: Sequence[Sample], seed: int) -> None:
+        check_below(model.depth, "layer", *self.layers or ())
+
+    def run(self, trace: flowbench.Trace) -> Finding:
+        if not len(trace.patches):
+            raise NotApplicable("The sample has no picture.")
+        with trace.model.clock("attention"):
+            dynamics = token_dynamics(trace)
+        with trace.model.clock("entropy"):
+            mean, spread = dynamics.mean(axis=0), entropy(dynamics)
+        with trace.model.clock("mask"):
+            keys = {
+                "entropy": -spread,
+                "low_entropy": spread,
+                "low_attention": mean,
+                "high_attention": -mean,
+                "random": trace.random().random(len(mean)),
+            }
+            ranked = {order: np.argsort(key, kind="stable") for order, key in keys.items()}
+            staying = [mean[ranked["entropy"][count(r, len(mean)) :]] for r in (0, *RATIOS)]
+            curve = np.array([entropy(weights) for weights in staying])
+            by_rule = choose_ratios(curve, np.array([len(weights) for weights in staying]))
+            ratio = by_rule[self.rule] if self.ratio is None else self.ratio
+
+        made: dict[tuple[float, str, bool], flowbench.Trace] = {}
+
+        def masked(
+            ratio: float, order: str = self.order, prune: bool = self.prune
+        ) -> flowbench.Trace:
+            """The same trace for the same mask, so that it is decoded once."""
+            patches = ranked[order][: count(ratio, len(mean))]
+            return made.setdefault((ratio, order, prune), self.hide(trace, patches, prune))
+
+        conditions = {f"ratio {r}": masked(r) for r in RATIOS if self.sweep}
+        for control in get_args(Control) if "all" in self.controls else self.controls:
+            if control in by_rule:
+                conditions[control] = masked(by_rule[control])
+            elif control in ranked:
+                conditions[control] = masked(ratio, order=control)
+            elif control == "pruning":
+                conditions[control] = masked(ratio, prune=True)
+            else:
+                conditions[control] = trace.ask(media=(), before=(), regions=())
+
+        arrays = {"patches": trace.patches.table(), "attention": mean, "entropy": spread}
+        if self.maps:
+            arrays["attention_after"] = token_dynamics(masked(ratio)).mean(axis=0)
+        values = {
+            "ratio": ratio,
+            "masked": sorted(ranked[self.order][: count(ratio, len(mean))].tolist()),
+            "patches": len(mean),
+            "ratio_by_rule": by_rule,
+            "entropy_by_ratio": curve.tolist(),
+        }
+        return Finding(values, arrays, answer=masked(ratio), conditions=conditions)
+
+    def hide(
+        self, trace: flowbench.Trace, patches: NDArray[np.intp], prune: bool
+    ) -> flowbench.Trace:
+        """Algorithm 1, line 17. Patches that no row sees are as good as gone from the sequence."""
+        layers = self.layers and range(self.layers[0], self.layers[1] + 1)
+        readers = trace.group("all" if prune else "after_image")
+        return trace.cut(Cut(trace.patch_group(patches), readers, layers))
+
+    def summarise(self, run: Run) -> Overview:
+        return aif_views.overview(run, RATIOS)
+
+    def view(self, run: Run, record: Record) -> Sequence[Piece]:
+        return aif_views.sample(run, record, RATIOS)
+
+
+def token_dynamics(trace: flowbench.Trace) -> Floats:
+    """[layers, patches]: the largest weight that any text row after the picture gives a patch."""
+    weights = trace.attention(trace.group("after_image"), trace.group("patches"))
+    return np.asarray(weights.max(axis=1), dtype=np.float64)
+
+
+def entropy(weights: Floats) -> Floats:
+    """Of `weights / sum(weights)` along the first axis."""
+    from scipy.special import entr
+
+    return np.asarray(entr(weights / np.maximum(weights.sum(axis=0), 1e-300)).sum(axis=0))
+
+
+def count(ratio: float, n_patches: int) -> int:
+    """The floor of the product, which in floating point may fall just short of a whole number."""
+    return int(ratio * n_patches + 1e-9)
+
+
+def choose_ratios(curve: Floats, n_staying: NDArray[np.intp]) -> dict[str, float]:
+    """Each rule's choice, from the entropy of the patches that stay at ratio 0 and at `RATIOS`."""
+    normalised = curve / np.log(np.maximum(n_staying, 2))
+    merits = {
+        "shift": np.abs(curve[1:] - curve[0]),
+        "gain": curve[1:] - curve[0],
+        "normalised": np.abs(normalised[1:] - normalised[0]),
+    }
+    return {rule: RATIOS[merit.argmax()] for rule, merit in merits.items()}

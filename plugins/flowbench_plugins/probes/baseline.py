@@ -1,0 +1,14 @@
+from __future__ import annotations
+
+import flowbench
+from flowbench import Finding, Probe
+
+
+class Baseline(Probe):
+    """No probe: the plain model's answers."""
+
+    name = "baseline"
+    keep = "all"
+
+    def run(self, trace: flowbench.Trace) -> Finding:
+        return Finding()

@@ -1,0 +1,76 @@
+"""Flow tracing (FG-TRACER). See docs/flow.md."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from pydantic import Field, PositiveFloat, PositiveInt
+
+import flowbench
+from flowbench import Cut, Finding, NotApplicable, Overview, Piece, Probe, Record, Run
+from flowbench_plugins.probes.flow_views import FlowViews, change
+from flowbench_plugins.probes.options import Flows, Several
+
+
+class Flow(Probe):
+    """Cut one flow of attention in a sliding window of layers, and see the answer's probability change."""
+
+    name = "flow"
+
+    flows: Flows = Field(["image->text", "image->last", "text->last", "last->last"])
+    """Each is SOURCE->TARGET, between groups of tokens."""
+    window: Several[PositiveInt] = Field([9], min_length=1)
+    """k: layers l - k//2 to l + k//2 are cut. Of several, the first gives `delta`."""
+    temperature: PositiveFloat = 1.0
+    """Divides the logits. The paper's code uses 0.6 (Qwen, Llama) and 0.2 (LLaVA)."""
+    target: Literal["reply", "reference"] = "reply"
+    """Whose probability is followed."""
+    marker: str = Field("FINAL ANSWER:", min_length=1)
+    """The tokens after it get curves of their own."""
+
+    def run(self, trace: flowbench.Trace) -> Finding:
+        tokens, depth = self._tokens(trace), trace.model.depth
+        flows = [[trace.group(name) for name in flow.split("->")] for flow in self.flows]
+        edits = [
+            [Cut(source, target, range(max(layer - k // 2, 0), layer + k // 2 + 1))]
+            for k in self.window
+            for source, target in flows
+            for layer in range(depth)
+        ]
+        logprobs = trace.logprobs_under([[], *edits], tokens, self.temperature)
+        clean, cut = logprobs[0], logprobs[1:].reshape(len(self.window), len(flows), depth, -1)
+
+        pieces = trace.model.pieces(tokens)
+        values = {
+            "delta": dict(zip(self.flows, change(cut[0] - clean).tolist(), strict=True)),
+            "tokens": list(tokens),
+            "pieces": pieces,
+            "logprobs": clean.tolist(),
+            "final_answer_from": self._after_marker(pieces),
+        }
+        return Finding(values, {"clean": clean, "cut": cut})
+
+    def summarise(self, run: Run) -> Overview:
+        return FlowViews(run, self.flows, self.window).overview()
+
+    def view(self, run: Run, record: Record) -> Sequence[Piece]:
+        return FlowViews(run, self.flows, self.window).sample(record)
+
+    def _tokens(self, trace: flowbench.Trace) -> Sequence[int]:
+        tokens: Sequence[int] = trace.reply.tokens
+        if self.target == "reference":
+            references = trace.sample.references
+            tokens = trace.tokens_of(references[0].strip()) if references else ()
+        if not tokens:
+            raise NotApplicable(f"The {self.target} is missing or empty.")
+        return tokens
+
+    def _after_marker(self, pieces: list[str]) -> int | None:
+        """The token in which the text after the last marker begins."""
+        marker = re.escape(self.marker).replace(":", r"\**:")
+        found = list(re.finditer(rf"{marker}[\s*]*(?=[^\s*])", "".join(pieces), re.IGNORECASE))
+        ends = np.cumsum([len(piece) for piece in pieces])
+        return int(np.searchsorted(ends, found[-1].end(), side="right")) if found else None

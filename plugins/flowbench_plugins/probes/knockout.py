@@ -1,0 +1,101 @@
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from pydantic import Field, NonNegativeInt
+
+import flowbench
+from flowbench import Cut, Finding, Grid, Overview, Piece, Probe, Record, Run, Sample
+from flowbench_plugins.probes import circuits
+from flowbench_plugins.probes.options import Flows, LayerRange, Several, check_below
+
+
+class Knockout(Probe):
+    """Cut the attention between groups of tokens over ranges of layers (CircuitProbe)."""
+
+    name = "knockout"
+
+    flows: Flows = Field([f"{group}->last" for group in (*circuits.OBJECT, "context")])
+    """Each is SOURCE->TARGET, between groups of tokens."""
+    layers: list[LayerRange] | None = Field(None, min_length=1)
+    """Ranges, such as [[0, 9], [10, 19]]. By default the paper's six, scaled to the model."""
+    heads: Several[NonNegativeInt] | None = None
+    """Cut in these heads only."""
+
+    def check(self, samples: Sequence[Sample]) -> None:
+        if {name for flow in self.flows for name in flow.split("->")} & {
+            *circuits.OBJECT,
+            "context",
+        }:
+            circuits.require_boxes(self.name, samples)
+
+    def prepare(self, model: flowbench.Model, samples: Sequence[Sample], seed: int) -> None:
+        check_below(model.depth, "layer", *(last for _, last in self.layers or ()))
+        check_below(model.heads, "head", *self.heads or ())
+
+    def run(self, trace: flowbench.Trace) -> Finding:
+        ranges = self._ranges(trace.model.depth)
+        cuts = {}
+        for flow in self.flows:
+            source, target = map(trace.group, flow.split("->"))
+            for stage, (first, last) in ranges.items():
+                cuts[f"{flow} in {stage}"] = Cut(source, target, range(first, last + 1), self.heads)
+        edits = [[], *([cut] for cut in cuts.values())]
+        logprobs = trace.logprobs_under(edits, circuits.right_answer(trace))
+        plain, *cut = np.exp(logprobs.sum(axis=1)).tolist()
+        return Finding(
+            {"plain": plain, "probability": dict(zip(cuts, cut, strict=True)), "layers": ranges},
+            conditions={name: trace.cut(cut) for name, cut in cuts.items()},
+        )
+
+    def summarise(self, run: Run) -> Overview:
+        records = run.probed
+        pieces = [self._probability(records)]
+        if plain := circuits.accuracy(records, None):
+
+            def accuracy(name: str) -> float | None:
+                found = circuits.accuracy(records, name)
+                return found.value if found else None
+
+            pieces.insert(0, self._grid("Accuracy", "accuracy (%)", records, accuracy, plain.value))
+        names = records[0].found["probability"]
+        means = {name: np.mean([r.found["probability"][name] for r in records]) for name in names}
+        return Overview({"probability": means}, pieces)
+
+    def view(self, run: Run, record: Record) -> Sequence[Piece]:
+        return [self._probability([record])]
+
+    def _ranges(self, depth: int) -> dict[str, tuple[int, int]]:
+        if self.layers is None:
+            return circuits.stages(depth)
+        return {f"{first}-{last}": (first, last) for first, last in self.layers}
+
+    def _probability(self, records: Sequence[Record]) -> Grid:
+        def mean(name: str) -> float:
+            return 100 * float(np.mean([record.found["probability"][name] for record in records]))
+
+        plain = 100 * float(np.mean([record.found["plain"] for record in records]))
+        return self._grid("Probability of the answer", "probability (%)", records, mean, plain)
+
+    def _grid(
+        self,
+        title: str,
+        unit: str,
+        records: Sequence[Record],
+        cell: Callable[[str], float | None],
+        plain: float,
+    ) -> Grid:
+        ranges = records[0].found["layers"]
+        return Grid(
+            title=title,
+            caption=f"Uncut: {plain:.1f}%. n = {len(records)}.",
+            rows=self.flows,
+            columns=[s if self.layers else f"{s} {a}-{b}" for s, (a, b) in ranges.items()],
+            values=[[cell(f"{flow} in {stage}") for stage in ranges] for flow in self.flows],
+            unit=unit,
+            row_label="Cut",
+            column_label="Layers",
+            centre=plain,
+            headline=True,
+        )

@@ -1,0 +1,44 @@
+"""Option types that several probes take."""
+
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt
+
+from flowbench import GROUPS, UsageError
+
+T = TypeVar("T")
+
+
+def _as_list(value: Any) -> Any:
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",")]
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _unique(items: list[T]) -> list[T]:
+    return list(dict.fromkeys(items))
+
+
+def _check_flow(flow: str) -> str:
+    names = [name.strip() for name in flow.split("->")]
+    if len(names) != 2 or not set(names) <= set(GROUPS):
+        raise ValueError(f"a flow is SOURCE->TARGET, each one of: {', '.join(GROUPS)}")
+    return "->".join(names)
+
+
+def _check_order(layers: tuple[int, int]) -> tuple[int, int]:
+    if layers[0] > layers[1]:
+        raise ValueError("a layer range is [first, last], with first <= last")
+    return layers
+
+
+Several = Annotated[list[T], BeforeValidator(_as_list), AfterValidator(_unique)]
+"""A list, one item, or items with commas between."""
+Flows = Annotated[Several[Annotated[str, AfterValidator(_check_flow)]], Field(min_length=1)]
+LayerRange = Annotated[tuple[NonNegativeInt, NonNegativeInt], AfterValidator(_check_order)]
+"""First and last, counted from 0."""
+
+
+def check_below(count: int, what: str, *indices: int) -> None:
+    if max(indices, default=0) >= count:
+        raise UsageError(f"There is no {what} {max(indices)}: this model has 0 to {count - 1}.")

@@ -1,0 +1,114 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import flowbench
+from flowbench import (
+    Curves,
+    Finding,
+    Grid,
+    NotApplicable,
+    Overlay,
+    Overview,
+    Piece,
+    Probe,
+    Record,
+    Run,
+    Sample,
+    Series,
+    Shading,
+    statistics,
+)
+from flowbench_plugins.probes import circuits
+
+KEYS = ("object", "context")
+MEASURES = {"norm": "L2 norm", "rms": "root mean square"}
+
+
+class Sensitivity(Probe):
+    """Gradients of the answer by the last row's attention to object and context (CircuitProbe)."""
+
+    name = "sensitivity"
+
+    def check(self, samples: Sequence[Sample]) -> None:
+        circuits.require_boxes(self.name, samples)
+
+    def run(self, trace: flowbench.Trace) -> Finding:
+        on_object, model = trace.object_patches(), trace.model
+        if on_object.all():
+            raise NotApplicable("The object covers every patch, so there is no context.")
+        token = circuits.right_answer(trace)[0]
+        squares = trace.attention_gradients(token, trace.group("patches")).astype(float) ** 2
+        parts = {"object": squares[..., on_object], "context": squares[..., ~on_object]}
+        values = {
+            "layers": model.cross_layers or list(range(model.depth)),
+            "norm": {keys: np.sqrt(part.sum(axis=(1, 2))).tolist() for keys, part in parts.items()},
+            "rms": {keys: np.sqrt(part.mean(axis=(1, 2))).tolist() for keys, part in parts.items()},
+        }
+        by_patch = np.sqrt(squares.sum(axis=(0, 1)))
+        return Finding(
+            values, {"patches": trace.patches.table(), "object": on_object, "gradient": by_patch}
+        )
+
+    def summarise(self, run: Run) -> Overview:
+        records, facts = run.probed, run.manifest.checkpoint
+        layers = np.array(records[0].found["layers"])
+        stages = circuits.stages(facts.depth if facts else len(layers))
+        differences = {}
+        for measure, suffix in (("norm", ""), ("rms", ", per key")):
+            on_object, context = (
+                np.array([r.found[measure][keys] for r in records]) for keys in KEYS
+            )
+            for equation, stage, words, excess in (
+                ("Eq. 8", "early", "context - object", context - on_object),
+                ("Eq. 9", "late", "object - context", on_object - context),
+            ):
+                inside = (stages[stage][0] <= layers) & (layers <= stages[stage][1])
+                paired = excess[:, inside].sum(axis=1)
+                differences[equation + suffix] = f"{stage} {measure}: {words}", records, paired
+        values, claims = circuits.claims(differences)
+        groups = [record.group for record in records]
+        curves = [
+            Curves(
+                title=f"Gradient, {name}",
+                figure="Sensitivity",
+                x=layers.tolist(),
+                series=[
+                    Series.of(
+                        keys, statistics.means([r.found[measure][keys] for r in records], groups)
+                    )
+                    for keys in KEYS
+                ],
+                x_label="Layer",
+                y_label=f"Gradient of log P(answer), {name}",
+                headline=measure == "norm",
+            )
+            for measure, name in MEASURES.items()
+        ]
+        return Overview(values, [*curves, claims])
+
+    def view(self, run: Run, record: Record) -> Sequence[Piece]:
+        arrays, found = run.arrays(record), record.found
+        grids: list[Any] = [
+            Grid(
+                title=f"Gradient, {name}",
+                rows=list(KEYS),
+                columns=[str(layer) for layer in found["layers"]],
+                values=[found[measure][keys] for keys in KEYS],
+                unit=name,
+                row_label="Keys",
+                column_label="Layer",
+            )
+            for measure, name in MEASURES.items()
+        ]
+        shadings = [
+            Shading("gradient", arrays["gradient"].tolist()),
+            Shading("object", chosen=np.flatnonzero(arrays["object"]).tolist()),
+        ]
+        overlay = Overlay(
+            title="Gradient by patch", patches=arrays["patches"].tolist(), shadings=shadings
+        )
+        return [overlay, *grids]

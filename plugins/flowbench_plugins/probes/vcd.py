@@ -1,0 +1,50 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+import flowbench
+from flowbench import Finding, NotApplicable, Probe, Sample, UsageError
+
+Floats = NDArray[np.float32]
+
+
+class Vcd(Probe):
+    """Visual contrastive decoding (Leng et al., 2024): decode away from a noised picture."""
+
+    name = "vcd"
+    keep = "all"
+    changes_answer = True
+
+    a: float = Field(1.0, ge=0)
+    """The weight of the contrast. 0 is the plain model."""
+    b: float = Field(0.1, gt=0, le=1)
+    """A token must have at least this share of the top token's clean probability."""
+    step: int = Field(500, ge=0, le=999)
+    """Of 1000 steps of forward diffusion. The paper uses 999 on POPE."""
+
+    def check(self, samples: Sequence[Sample]) -> None:
+        if any(sample.candidates for sample in samples):
+            raise UsageError("vcd changes how a reply is decoded. Use it with -T scoring=reply.")
+
+    def run(self, trace: flowbench.Trace) -> Finding:
+        if not len(trace.patches):
+            raise NotApplicable("The sample has no picture.")
+        noised = trace.with_pixels(lambda pixels: diffuse(pixels, self.step, trace.random()))
+        return Finding(answer=trace.reply_with(noised, self.choose).text)
+
+    def choose(self, clean: Floats, noised: Floats) -> int:
+        plausible = clean >= clean.max() + np.log(self.b)
+        return int(np.where(plausible, (1 + self.a) * clean - self.a * noised, -np.inf).argmax())
+
+
+def diffuse(pixels: Floats, step: int, random: np.random.Generator) -> NDArray[Any]:
+    """On the authors' schedule: a sigmoid from 1e-5 to 5e-3."""
+    betas = 1e-5 + (5e-3 - 1e-5) / (1 + np.exp(-np.linspace(-6, 6, 1000)))
+    signal = float(np.prod(1 - betas[: step + 1]))
+    noise = random.standard_normal(pixels.shape, dtype=np.float32)
+    return np.asarray(signal**0.5 * pixels + (1 - signal) ** 0.5 * noise)

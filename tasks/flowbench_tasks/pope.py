@@ -1,0 +1,84 @@
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, zip_longest
+from pathlib import Path
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from flowbench import Estimate, Media, Record, Sample, UsageError
+from flowbench_tasks.closed import ONE_WORD, Closed
+from flowbench_tasks.metrics import by_category, mean_of_ratios
+from flowbench_tasks.sources import LMMS, find, hub_rows, is_hub_copy, json_rows
+
+SUBSETS = ("random", "popular", "adversarial")
+
+
+class Pope(Closed):
+    """POPE: is this object in the picture? Metrics are the mean over its three subsets."""
+
+    name = "pope"
+    templates: ClassVar[Mapping[str, str]] = {"aif": f"{{question}} {ONE_WORD}"}
+
+    template: str = f"{{question}}\n{ONE_WORD}"
+    """The prompt, with {question}; or aif."""
+    variant: Literal["coco", "aokvqa"] = "coco"
+    """The standard POPE, or the authors' variant on A-OKVQA's pictures."""
+    split: Literal["all", "random", "popular", "adversarial"] = "all"
+    """Which subset."""
+
+    def samples(self, data: Path | None) -> Iterator[Sample]:
+        """The subsets take turns, so that `--limit` keeps all three."""
+        subsets = SUBSETS if self.split == "all" else (self.split,)
+        turns = zip_longest(*(self._subset(subset, data) for subset in subsets))
+        return filter(None, chain.from_iterable(turns))
+
+    def metrics(self, records: Sequence[Record]) -> dict[str, Estimate]:
+        return by_category(records, yes_no_metrics)
+
+    def _subset(self, subset: str, data: Path | None) -> Iterator[Sample]:
+        if not is_hub_copy(data):
+            pattern = f"{self.variant}_pope_{'seem_' * (self.variant == 'aokvqa')}{subset}.json"
+            file, pictures = find(data, pattern), find(data, "val2014")
+            rows = (
+                (
+                    row["question_id"],
+                    row["text"],
+                    row["label"],
+                    Media.picture(pictures / row["image"]),
+                )
+                for row in json_rows(file)
+            )
+        elif self.variant == "coco":
+            rows = (
+                (row["question_id"], row["question"], row["answer"], picture)
+                for row, picture in hub_rows(f"{LMMS}/POPE", subset, data, "Full")
+            )
+        else:
+            raise UsageError("The hub has no A-OKVQA variant. Give --data the publisher's folder.")
+        for key, question, label, picture in rows:
+            yield Sample(
+                f"{subset}-{key}",
+                (picture,),
+                self.prompt(question=question.strip()),
+                references=(label.capitalize(),),
+                category=subset,
+                candidates=self.candidates(label),
+            )
+
+
+def yes_no_metrics(records: Sequence[Record]) -> dict[str, Estimate]:
+    """An unreadable reply is wrong: a miss where the label is yes, a false alarm where it is no."""
+    records = [record for record in records if record.score is not None]
+    if not records:
+        return {}
+    right = np.array([bool(record.correct) for record in records])
+    yes = np.array([record.references[0].lower() == "yes" for record in records])
+    hits, false_alarms, ones = 1 * (right & yes), 1 * (~right & ~yes), np.ones(len(records))
+    ratios = {
+        "accuracy": (right, ones),
+        "precision": (hits, hits + false_alarms),
+        "recall": (hits, yes),
+        "f1": (2 * hits, hits + false_alarms + yes),
+        "yes_ratio": (np.array([record.reading == "yes" for record in records]), ones),
+    }
+    return {name: mean_of_ratios(records, *ratio) for name, ratio in ratios.items()}

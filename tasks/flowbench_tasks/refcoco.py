@@ -1,0 +1,86 @@
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import ClassVar, Literal, Self
+
+from pydantic import PositiveInt, model_validator
+
+from flowbench import Box, BoxUnits, FlowbenchError, Region, Sample, Score, Task
+from flowbench_tasks.answers import read_box
+from flowbench_tasks.sources import LMMS, corners, hub_rows
+
+REPOSITORIES = {"refcoco": "RefCOCO", "refcoco+": "RefCOCOplus", "refcocog": "RefCOCOg"}
+
+
+class RefCoco(Task):
+    """RefCOCO, RefCOCO+ and RefCOCOg: find the object described. Right at an IoU of 0.5."""
+
+    name = "refcoco"
+    template_fields = ("expression",)
+    templates: ClassVar[Mapping[str, str]] = {
+        "llava": "Please provide the bounding box coordinate of the region this sentence "
+        "describes: {expression}"
+    }
+
+    template: str = (
+        "Locate {expression} in this image and output the bbox coordinates in JSON format."
+    )
+    """The prompt, with {expression}; or llava."""
+    max_new_tokens: PositiveInt = 96
+    """The longest reply, in tokens."""
+    variant: Literal["refcoco", "refcoco+", "refcocog"] = "refcoco"
+    """Which data set."""
+    split: Literal["val", "testA", "testB", "test"] = "val"
+    """RefCOCOg has val and test; the others val, testA and testB."""
+    units: Literal["model", "unit", "thousand", "pixels"] = "model"
+    """How boxes are written: as the model's family does, 0 to 1, 0 to 1000, or in pixels."""
+
+    @model_validator(mode="after")
+    def _split_exists(self) -> Self:
+        if self.split != "val" and (self.split == "test") != (self.variant == "refcocog"):
+            raise ValueError(f"{self.variant} has no split {self.split}")
+        return self
+
+    def samples(self, data: Path | None) -> Iterator[Sample]:
+        for row, picture in hub_rows(f"{LMMS}/{REPOSITORIES[self.variant]}", self.split, data):
+            box = corners(row["bbox"])
+            for index, expression in enumerate(row["answer"]):
+                yield Sample(
+                    f"{row['question_id']}-{index}",
+                    (picture,),
+                    self.prompt(expression=expression),
+                    references=(json.dumps(box),),
+                    regions=(Region(box),),
+                    names=(expression,),
+                )
+
+    def score(self, sample: Sample, reply: str) -> Score:
+        target = read_box(sample.references[0], BoxUnits()) if sample.references else None
+        if target is None:
+            return Score(None)
+        box = read_box(reply, self._units(sample))
+        if box is None:
+            return Score(0.0, unreadable=True)
+        overlap, reading = _iou(box, target), json.dumps([round(edge, 1) for edge in box])
+        return Score(float(overlap >= 0.5), reading=reading, details={"iou": overlap})
+
+    def _units(self, sample: Sample) -> BoxUnits:
+        if self.units == "pixels":
+            return BoxUnits()
+        if self.units == "model" and sample.box_units:
+            return sample.box_units
+        if self.units == "model" or not sample.media:
+            raise FlowbenchError(
+                "Say how the saved boxes are written: -T units=pixels or, with --data for the "
+                "pictures' sizes, -T units=unit or -T units=thousand."
+            )
+        top = 1 if self.units == "unit" else 1000
+        return BoxUnits(*(length / top for length in sample.media[0].load().size))
+
+
+def _iou(first: Box, second: Box) -> float:
+    def area(x1: float, y1: float, x2: float, y2: float) -> float:
+        return max(x2 - x1, 0) * max(y2 - y1, 0)
+
+    shared = area(*map(max, first[:2], second[:2]), *map(min, first[2:], second[2:]))
+    return shared and shared / (area(*first) + area(*second) - shared)

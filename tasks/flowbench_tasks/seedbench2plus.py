@@ -1,0 +1,26 @@
+from collections.abc import Iterator
+from pathlib import Path
+
+from flowbench import Sample
+from flowbench_tasks.closed import AIF_SELECT, MultipleChoice
+from flowbench_tasks.sources import hub_rows
+
+
+class SeedBench2Plus(MultipleChoice):
+    """SEED-Bench-2-Plus: text-rich charts, maps and web pages."""
+
+    name = "seedbench2plus"
+
+    template: str = AIF_SELECT
+    """The prompt, with {question} and {options}; or aif_llava."""
+
+    def samples(self, data: Path | None) -> Iterator[Sample]:
+        for row, picture in hub_rows("doolayer/SEED-Bench-2-Plus", "test", data):
+            yield self.lettered(
+                row["question_id"],
+                picture,
+                row["question"],
+                [str(row[f"choice_{letter}"]) for letter in "ABCD"],
+                row["answer"],
+                category=row["question_image_type"].lower(),
+            )

@@ -1,0 +1,46 @@
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import ClassVar, Literal
+
+from flowbench import Media, Sample, Score, Task
+from flowbench_tasks import vqa
+from flowbench_tasks.closed import ONE_WORD
+from flowbench_tasks.sources import LMMS, find, hub_rows, is_hub_copy, json_object
+
+
+class TextVQA(Task):
+    """TextVQA: questions about text in photos, without OCR tokens. VQA accuracy."""
+
+    name = "textvqa"
+    templates: ClassVar[Mapping[str, str]] = {"aif": f"{{question}} {ONE_WORD}"}
+
+    template: str = f"{{question}}\n{ONE_WORD}"
+    """The prompt, with {question}; or aif."""
+    split: Literal["val", "test"] = "val"
+    """The test split has no answers."""
+
+    def samples(self, data: Path | None) -> Iterator[Sample]:
+        if is_hub_copy(data):
+            rows = hub_rows(
+                f"{LMMS}/textvqa", "validation" if self.split == "val" else "test", data
+            )
+        else:
+            file = find(data, f"TextVQA_0.5*_{self.split}.json")
+            folder = find(data, "train_images" if self.split == "val" else "test_images")
+            rows = (
+                (row, Media.picture(folder / f"{row['image_id']}.jpg"))
+                for row in json_object(file)["data"]
+            )
+        for row, picture in rows:
+            answers = Counter(row["answers"] if any(row.get("answers") or ()) else ())
+            yield Sample(
+                str(row["question_id"]),
+                (picture,),
+                self.prompt(question=row["question"].strip()),
+                references=tuple(text for text, n in answers.most_common() for _ in range(n)),
+            )
+
+    def score(self, sample: Sample, reply: str) -> Score:
+        value = vqa.accuracy(reply, sample.references) if sample.references else None
+        return Score(value, reading=vqa.normalise(reply), unreadable=not reply.strip())
