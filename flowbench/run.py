@@ -2,17 +2,21 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from flowbench.errors import FlowbenchError
-from flowbench.records import FORMAT_VERSION, Manifest, Record, Summary
+from flowbench.pieces import Curves
+from flowbench.records import FORMAT_VERSION, Answer, Manifest, Record, Summary
+
+if TYPE_CHECKING:
+    import pandas
 
 
 @dataclass(repr=False)
@@ -45,6 +49,51 @@ class Run:
 
         file = self.folder / arrays_file(record.id)
         return load_file(file) if file.exists() else {}
+
+    def file(self, name: str) -> Path:
+        """A file that a record names. A folder from elsewhere cannot point outside itself."""
+        file = self.folder / name
+        if not file.is_file() or not file.resolve().is_relative_to(self.folder.resolve()):
+            raise FlowbenchError(f"{self.folder} has no file {name}.")
+        return file
+
+    def rows(self) -> Iterator[list[Any]]:
+        """A header, then a row a sample."""
+        own = ["id", "category", "prompt", "prediction", "score", "correct", "unreadable", "kept"]
+        yield [*own, "references", "baseline", "baseline_score", "change", "error"]
+        for record in self.samples:
+            plain = record.baseline or Answer()
+            others = [plain.prediction, plain.score, record.change, record.error]
+            yield [*(getattr(record, key) for key in own), " | ".join(record.references), *others]
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """A row a sample, with the probe's values as `probe.NAME`."""
+        import pandas
+
+        header, *rows = self.rows()
+        found = pandas.json_normalize([{"probe": record.found} for record in self.samples])
+        return pandas.DataFrame(rows, columns=header).join(found)
+
+    def curves(self) -> "pandas.DataFrame":
+        """A row for each point of each of the summary's curves."""
+        import pandas
+
+        from flowbench.report.export import numbers
+
+        rows = [
+            [piece.figure or piece.title, piece.title, *row]
+            for piece in self.summary.pieces
+            if isinstance(piece, Curves) and (table := numbers(piece))
+            for row in table.rows
+        ]
+        return pandas.DataFrame(
+            rows, columns=["figure", "panel", "series", "x", "y", "low", "high"]
+        )
+
+    def _repr_html_(self) -> str:
+        from flowbench.report.page import render_frame
+
+        return render_frame(self)
 
     def __repr__(self) -> str:
         what = f"{self.manifest.plugin} on {self.manifest.task}"

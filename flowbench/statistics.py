@@ -95,6 +95,19 @@ def share(values: ArrayLike, groups: Groups) -> Estimate:
     return Estimate(p, max(min(centre - half, p), 0.0), min(max(centre + half, p), 1.0))
 
 
+def p_value(difference: Estimate, groups: Groups) -> float | None:
+    """Two-sided, of the t test that goes with the interval of a `mean`."""
+    from scipy.stats import t
+
+    if difference.high is None:
+        return None
+    if difference.high == difference.value:  # every cluster agrees, so only its sign is evidence
+        return 1.0 if difference.value == 0 else 0.5 ** (len(set(groups)) - 1)
+    freedom = len(set(groups)) - 1
+    error = (difference.high - difference.value) / t.ppf(0.975, freedom)
+    return float(2 * t.sf(abs(difference.value) / error, freedom))
+
+
 def verdict(difference: Estimate, groups: Groups) -> Literal["holds", "fails", "too few samples"]:
     """Whether a paired difference bears out the claim that it is above 0."""
     if difference.low is None or difference.high is None or len(set(groups)) < FEWEST_GROUPS:

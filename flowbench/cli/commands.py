@@ -1,5 +1,6 @@
 """What each command does. Each imports what it needs, so that the others start quickly."""
 
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -39,11 +40,11 @@ def list_plugins(names: list[str], load: list[Path]) -> int:
     return 0
 
 
-def report(runs: list[Path], out: Path | None, load: list[Path]) -> int:
+def report(runs: list[Path], out: Path | None, sample: list[str], load: list[Path]) -> int:
     from flowbench.report.files import write_report
 
     opened = [load_run(folder, load=load) for folder in runs]
-    print(write_report(opened, out or (runs[0] if len(runs) == 1 else Path("runs/report"))))
+    print(write_report(opened, out or (runs[0] if len(runs) == 1 else Path("runs/report")), sample))
     return 0
 
 
@@ -57,7 +58,9 @@ def compare(runs: list[Path], format: str, load: list[Path]) -> int:
     if format == "table":
         terminal.show_pieces([table])
     else:
-        print(FORMATS[format](table))
+        print(FORMATS[format](table), end="")
+    if format == "csv":
+        print(table.caption, file=sys.stderr)
     return 0
 
 

@@ -96,6 +96,13 @@ def build_parser() -> ArgumentParser:
         metavar="FOLDER",
         help="default: the run's folder, or runs/report for several",
     )
+    add(
+        "--sample",
+        action="append",
+        default=[],
+        metavar="ID",
+        help="draw this sample's patches as a PNG too",
+    )
 
     add = command(
         "compare", "Compare runs on their common samples, each with the first."

@@ -9,7 +9,8 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from flowbench.pieces import Bars, Curves, Grid, Piece, Table
+from flowbench.pieces import Bars, Curves, Piece, Table
+from flowbench.report.export import numbers
 from flowbench.report.tables import cell_text, counts, result_tables
 from flowbench.run import Run
 
@@ -78,11 +79,8 @@ def _as_table(piece: Piece) -> Table | None:
             [label, f"{bar.value:g}", "█" * round(30 * abs(bar.value) / top)]
             for label, bar in zip(piece.labels, piece.values, strict=True)
         ]
-    elif isinstance(piece, Grid):
-        columns = [piece.unit, *piece.columns]
-        rows = [[name, *row] for name, row in zip(piece.rows, piece.values, strict=True)]
     else:
-        return piece if isinstance(piece, Table) else None
+        return numbers(piece)
     return Table(title=piece.title, caption=piece.caption, columns=columns, rows=rows)
 
 

@@ -19,7 +19,8 @@ class LlavaOnevision(LlavaNext):
         config = encoding.config
         side, share = patches_a_side(config), covered(config)
         if clip.is_video:
-            xs, ys = (strip(math.ceil(side / 2), length * share) for length in clip.size)
+            strips = (strip(side, length * share) for length in clip.size)
+            xs, ys = (_resampled(cells, math.ceil(side / 2)) for cells in strips)
             final = len(clip.frames) - 1
             return [View(xs, ys, (f, f), after=int(f == final)) for f in range(final + 1)]
         if len(encoding.clips) > 1:
@@ -28,7 +29,8 @@ class LlavaOnevision(LlavaNext):
         most = int(config.vision_aspect_ratio.removeprefix("anyres_max_")) * side**2
         excess = math.sqrt(len(tiles.xs) * len(tiles.ys) / most)
         if excess > 1.1:
-            tiles = replace(tiles, xs=_resampled(tiles.xs, excess), ys=_resampled(tiles.ys, excess))
+            xs, ys = (_resampled(cells, int(len(cells) // excess)) for cells in (tiles.xs, tiles.ys))
+            tiles = replace(tiles, xs=xs, ys=ys)
         return [thumbnail, tiles]
 
     def box_units(self, encoding: Encoding) -> BoxUnits:
@@ -38,6 +40,8 @@ class LlavaOnevision(LlavaNext):
         return {processor.tokenizer.convert_tokens_to_ids("<|im_end|>")}
 
 
-def _resampled(cells: Any, excess: float) -> Any:
-    edges = np.append(cells[:, 0], cells[-1, 1])
-    return np.interp(strip(int(len(cells) // excess), len(cells)), range(len(edges)), edges)
+def _resampled(cells: Any, count: int) -> Any:
+    """Bilinear resampling reads the two cells on either side of each new centre."""
+    centres = np.clip(strip(count, len(cells)).mean(axis=1) - 0.5, 0, len(cells) - 1).round(6)
+    first, last = np.floor(centres).astype(int), np.ceil(centres).astype(int)
+    return np.column_stack([cells[first, 0], cells[last, 1]])

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, Literal, get_args
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +16,25 @@ from flowbench_plugins.probes import aif_views
 from flowbench_plugins.probes.options import LayerRange, Several, check_below
 
 RATIOS = tuple(tenths / 10 for tenths in range(1, 10))
+SINKS = 0.1
+"""What the control `spare_sinks` spares."""
 Rule = Literal["shift", "gain", "normalised"]
 Order = Literal["entropy", "low_entropy", "low_attention", "high_attention", "random"]
-Control = Literal[Rule, Order, "pruning", "no_picture"]
+Control = Literal[Rule, Order, "pruning", "spare_sinks", "no_picture"]
 Floats = NDArray[np.floating[Any]]
+
+
+class Mask(NamedTuple):
+    ratio: float
+    order: str
+    spare: float
+    prune: bool
+
+    def patches(self, ranked: Mapping[str, NDArray[np.intp]]) -> NDArray[np.intp]:
+        """From each order's ranking of the patches."""
+        first, sinks = ranked[self.order], ranked["high_attention"]
+        spared = sinks[: count(self.spare, len(sinks))]
+        return np.setdiff1d(first[: count(self.ratio, len(first))], spared)
 
 
 class Aif(Probe):
@@ -34,6 +50,8 @@ class Aif(Probe):
     """A fixed share of the patches, in place of a rule."""
     order: Order = "entropy"
     """Which patches go first. All but the default are controls, at the ratio that AIF would choose."""
+    spare: float = Field(0.0, ge=0, le=1)
+    """Never mask this share of the patches, those with the most attention. Not in the paper."""
     prune: bool = False
     """Take the masked patches out altogether, so that other patches do not see them either."""
     layers: LayerRange | None = None
@@ -48,7 +66,7 @@ class Aif(Probe):
     @property
     def label(self) -> str:
         how = f"rule: {self.rule}" if self.ratio is None else f"ratio: {self.ratio}"
-        changed = self.model_dump(include={"order", "prune", "layers"}, exclude_defaults=True)
+        changed = self.model_dump(include={"order", "spare", "prune", "layers"}, exclude_defaults=True)
         return f"aif ({', '.join([how, *(f'{key}: {value}' for key, value in changed.items())])})"
 
     def prepare(self, model: flowbench.Model, samples: Sequence[Sample], seed: int) -> None:
@@ -75,45 +93,36 @@ class Aif(Probe):
             by_rule = choose_ratios(curve, np.array([len(weights) for weights in staying]))
             ratio = by_rule[self.rule] if self.ratio is None else self.ratio
 
-        made: dict[tuple[float, str, bool], flowbench.Trace] = {}
+        @cache  # the same trace for the same mask, so that it is decoded once
+        def masked(mask: Mask) -> flowbench.Trace:
+            """Algorithm 1, line 17. Patches that no row sees are as good as gone."""
+            layers = self.layers and range(self.layers[0], self.layers[1] + 1)
+            readers = trace.group("all" if mask.prune else "after_image")
+            return trace.cut(Cut(trace.patch_group(mask.patches(ranked)), readers, layers))
 
-        def masked(
-            ratio: float, order: str = self.order, prune: bool = self.prune
-        ) -> flowbench.Trace:
-            """The same trace for the same mask, so that it is decoded once."""
-            patches = ranked[order][: count(ratio, len(mean))]
-            return made.setdefault((ratio, order, prune), self.hide(trace, patches, prune))
-
-        conditions = {f"ratio {r}": masked(r) for r in RATIOS if self.sweep}
-        for control in get_args(Control) if "all" in self.controls else self.controls:
-            if control in by_rule:
-                conditions[control] = masked(by_rule[control])
-            elif control in ranked:
-                conditions[control] = masked(ratio, order=control)
-            elif control == "pruning":
-                conditions[control] = masked(ratio, prune=True)
-            else:
-                conditions[control] = trace.ask(media=(), before=(), regions=())
+        mask = Mask(ratio, self.order, self.spare, self.prune)
+        others = {
+            **{rule: mask._replace(ratio=chosen) for rule, chosen in by_rule.items()},
+            **{order: mask._replace(order=order) for order in ranked},
+            "pruning": mask._replace(prune=True),
+            "spare_sinks": mask._replace(spare=SINKS),
+        }
+        conditions = {f"ratio {r}": masked(mask._replace(ratio=r)) for r in RATIOS if self.sweep}
+        for name in get_args(Control) if "all" in self.controls else self.controls:
+            blind = name == "no_picture"
+            conditions[name] = trace.ask(media=(), before=()) if blind else masked(others[name])
 
         arrays = {"patches": trace.patches.table(), "attention": mean, "entropy": spread}
         if self.maps:
-            arrays["attention_after"] = token_dynamics(masked(ratio)).mean(axis=0)
+            arrays["attention_after"] = token_dynamics(masked(mask)).mean(axis=0)
         values = {
             "ratio": ratio,
-            "masked": sorted(ranked[self.order][: count(ratio, len(mean))].tolist()),
+            "masked": mask.patches(ranked).tolist(),
             "patches": len(mean),
             "ratio_by_rule": by_rule,
             "entropy_by_ratio": curve.tolist(),
         }
-        return Finding(values, arrays, answer=masked(ratio), conditions=conditions)
-
-    def hide(
-        self, trace: flowbench.Trace, patches: NDArray[np.intp], prune: bool
-    ) -> flowbench.Trace:
-        """Algorithm 1, line 17. Patches that no row sees are as good as gone from the sequence."""
-        layers = self.layers and range(self.layers[0], self.layers[1] + 1)
-        readers = trace.group("all" if prune else "after_image")
-        return trace.cut(Cut(trace.patch_group(patches), readers, layers))
+        return Finding(values, arrays, answer=masked(mask), conditions=conditions)
 
     def summarise(self, run: Run) -> Overview:
         return aif_views.overview(run, RATIOS)

@@ -1,0 +1,58 @@
+"""Checks for a task and for a probe. Each raises AssertionError with what is wrong."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from flowbench.model.model import Model
+from flowbench.probe import Probe
+from flowbench.records import Answer, Record, Settings
+from flowbench.runner.job import Job, read_split, require
+from flowbench.runner.loop import run_job
+from flowbench.runner.pool import LocalPool
+from flowbench.runner.results import new_record
+from flowbench.sample import Sample
+from flowbench.task import Task
+
+
+def check_task(task: Task, data: Path | None = None) -> list[Sample]:
+    """Ids are unique and stable, media open, a reference scores and an empty reply does not."""
+    samples = read_split(task, data)
+    _expect(samples == read_split(task, data), "two reads give different samples")
+    task.prepare(samples)
+    records = []
+    for sample in samples[:50]:
+        for media in sample.media:
+            media.load()
+        if sample.references:
+            right, empty = (Answer.scored(r, task.score(sample, r)) for r in (sample.references[0], ""))
+            _expect(right.correct, f"{sample.id}: its own reference counts as wrong")
+            _expect(not empty.correct, f"{sample.id}: an empty reply counts as right")
+            records.append(new_record(sample).answered(right))
+    _expect(not records or task.metrics(records), "it has references but no metric")
+    return samples
+
+
+def check_probe(probe: Probe, model: Model, samples: Sequence[Sample]) -> list[Record]:
+    """It runs, sums up and draws, and its answers do not depend on the samples' order."""
+    require(probe, model.checkpoint)
+    settings = Settings(plugin=probe.name, task="check", model=model.checkpoint.source)
+    found = []
+    for order in (list(samples), list(samples)[::-1]):
+        with TemporaryDirectory() as folder:
+            job = Job(settings, probe, Task(), model.checkpoint, order)
+            run = run_job(job, LocalPool(model), Path(folder), quiet=True)
+            _expect(not run.summary.n_failed and run.probed, " ".join(run.summary.notes))
+            probe.summarise(run)
+            for record in run.probed:
+                probe.view(run, record)
+        found.append(run.samples)
+    for first, second in zip(found[0], found[1][::-1], strict=True):
+        same = (first.prediction, first.conditions) == (second.prediction, second.conditions)
+        _expect(same, f"{first.id}: its answers depend on the other samples, or on chance")
+    return found[0]
+
+
+def _expect(condition: object, fault: str) -> None:
+    if not condition:
+        raise AssertionError(fault)

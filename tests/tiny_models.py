@@ -1,0 +1,234 @@
+"""Each family's real model class and processor, at a size that runs in milliseconds.
+
+The chat templates render what the published ones render for one user turn. Tile and patch sizes
+keep each family's awkward ratio, such as OneVision's odd grid that leaves pixels unseen.
+"""
+
+import transformers as tf
+
+from flowbench.testing import save_tiny, tiny_tokenizer
+
+
+def template(turn, end, prompt, image, video="", start=""):
+    return (
+        f"{start}{{% for m in messages %}}{turn}{{% for c in m.content %}}"
+        f"{{% if c.type == 'image' %}}{{{{ {image!r} }}}}{{% elif c.type == 'video' %}}{{{{ {video!r} }}}}"
+        f"{{% else %}}{{{{ c.text }}}}{{% endif %}}{{% endfor %}}{{{{ {end!r} }}}}{{% endfor %}}"
+        f"{{% if add_generation_prompt %}}{{{{ {prompt!r} }}}}{{% endif %}}"
+    )
+
+
+def chatml(image, video):
+    turn = "<|im_start|>{{ m.role + '\\n' }}"
+    return template(turn, "<|im_end|>\n", "<|im_start|>assistant\n", image, video)
+
+
+VICUNA = template("{{ m.role.upper() }}: ", " ", "ASSISTANT:", "<image>\n", "<video>\n")
+CHATML = ["<|im_start|>", "<|im_end|>"]
+VISION = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+
+
+def text(tokenizer, model_type, **more):
+    return {
+        "model_type": model_type,
+        "vocab_size": len(tokenizer),
+        "hidden_size": 48,
+        "intermediate_size": 64,
+        "num_hidden_layers": 6,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 4096,
+        "pad_token_id": tokenizer.pad_token_id,
+        "bos_token_id": tokenizer.bos_token_id,
+        "eos_token_id": tokenizer.eos_token_id,
+        **more,
+    }
+
+
+def smolvlm(classes="SmolVLM"):
+    tiles = [f"<row_{r}_col_{c}>" for r in range(1, 7) for c in range(1, 7)]
+    special = ["<fake_token_around_image>", "<global-img>", "<image>", "<|im_start|>", *tiles]
+    tokenizer = tiny_tokenizer(special, eos="<end_of_utterance>")
+    sizes = {"size": {"longest_edge": 128}, "max_image_size": {"longest_edge": 64}}
+    video = {"video_processor": tf.SmolVLMVideoProcessor(**sizes)} if classes == "SmolVLM" else {}
+    processor = getattr(tf, f"{classes}Processor")(
+        image_processor=getattr(tf, f"{classes}ImageProcessor")(**sizes),
+        tokenizer=tokenizer,
+        image_seq_len=16,
+        chat_template=template("{{ m.role | capitalize }}:", "<end_of_utterance>\n", "Assistant:", "<image>", start="<|im_start|>"),
+        **video,
+    )
+    config = getattr(tf, f"{classes}Config")(
+        text_config=text(tokenizer, "llama"),
+        vision_config={**VISION, "image_size": 64, "patch_size": 8},
+        image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
+        pad_token_id=tokenizer.pad_token_id,
+        scale_factor=2,
+    )
+    return config, processor
+
+
+def idefics3():
+    return smolvlm("Idefics3")
+
+
+CLIP = {**VISION, "model_type": "clip_vision_model", "image_size": 48, "patch_size": 8}
+CROP = {"size": {"shortest_edge": 48}, "crop_size": {"height": 48, "width": 48}}
+PINPOINTS = {"image_grid_pinpoints": [[48, 96], [96, 48], [96, 96], [144, 48], [48, 144]]}
+
+
+def _vicuna(name, config=None, text_model=None, **parts):
+    tokenizer = tiny_tokenizer(bos="<s>", image_token="<image>", video_token="<video>")
+    processor = getattr(tf, f"{name}Processor")(
+        tokenizer=tokenizer,
+        patch_size=8,
+        num_additional_image_tokens=1,
+        vision_feature_select_strategy="default",
+        chat_template=VICUNA,
+        **parts,
+    )
+    ids = {"image_token_index": tokenizer.image_token_id}
+    if "video_processor" in parts:
+        ids["video_token_index"] = tokenizer.video_token_id
+    language = text(tokenizer, **text_model or {"model_type": "llama", "num_key_value_heads": 4})
+    return getattr(tf, f"{name}Config")(vision_config=CLIP, text_config=language, **ids, **config or {}), processor
+
+
+def llava(**text_model):
+    return _vicuna("Llava", text_model=text_model, image_processor=tf.CLIPImageProcessor(**CROP))
+
+
+def llava_next():
+    images = tf.LlavaNextImageProcessor(**CROP, **PINPOINTS)
+    mistral = {"model_type": "mistral", "sliding_window": 150}
+    return _vicuna("LlavaNext", PINPOINTS, mistral, image_processor=images)
+
+
+def llava_next_video():
+    images, videos = tf.LlavaNextImageProcessor(**CROP, **PINPOINTS), tf.LlavaNextVideoVideoProcessor(**CROP)
+    return _vicuna("LlavaNextVideo", PINPOINTS, image_processor=images, video_processor=videos)
+
+
+def llava_onevision():
+    tokenizer = tiny_tokenizer(CHATML, eos="<|endoftext|>", image_token="<image>", video_token="<video>")
+    size = {"size": {"height": 58, "width": 58}}
+    pinpoints = {"image_grid_pinpoints": [[58 * r, 58 * c] for r in (1, 2, 3) for c in (1, 2, 3)]}
+    features = {"vision_feature_select_strategy": "full", "vision_aspect_ratio": "anyres_max_2"}
+    processor = tf.LlavaOnevisionProcessor(
+        image_processor=tf.LlavaOnevisionImageProcessor(**size, **pinpoints),
+        video_processor=tf.LlavaOnevisionVideoProcessor(**size),
+        tokenizer=tokenizer,
+        num_image_tokens=49,
+        chat_template=chatml("<image>", "<video>"),
+        **features,
+    )
+    config = tf.LlavaOnevisionConfig(
+        vision_config={**VISION, "model_type": "siglip_vision_model", "image_size": 58, "patch_size": 8, "vision_use_head": False},
+        text_config=text(tokenizer, "qwen2"),
+        image_token_index=tokenizer.image_token_id,
+        video_token_index=tokenizer.video_token_id,
+        **pinpoints,
+        **features,
+    )
+    return config, processor
+
+
+def _qwen(name, videos, language, vision):
+    marks = {"image": "<|image_pad|>", "video": "<|video_pad|>", "vision_start": "<|vision_start|>", "vision_end": "<|vision_end|>"}
+    tokenizer = tiny_tokenizer(CHATML, eos="<|im_end|>", **{f"{k}_token": v for k, v in marks.items()})
+    size = {"patch_size": 8, "size": {"shortest_edge": 32 * 32, "longest_edge": 128 * 128}}
+    processor = getattr(tf, f"{name}Processor")(
+        image_processor=tf.Qwen2VLImageProcessor(**size),
+        video_processor=videos(**size),
+        tokenizer=tokenizer,
+        chat_template=chatml(*(f"<|vision_start|>{marks[k]}<|vision_end|>" for k in ("image", "video"))),
+    )
+    rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 2, 2]}
+    shape = {"depth": 2, "hidden_size": 16, "intermediate_size": 32, "num_heads": 2, "patch_size": 8}
+    config = getattr(tf, f"{name}Config")(
+        text_config=text(tokenizer, **language, rope_parameters=rope),
+        vision_config={**shape, "out_hidden_size": 48, **vision},
+        **{f"{k}_token_id": tokenizer.convert_tokens_to_ids(v) for k, v in marks.items()},
+    )
+    return config, processor
+
+
+def qwen2_5_vl():
+    vision = {"window_size": 32, "fullatt_block_indexes": [1]}
+    return _qwen("Qwen2_5_VL", tf.Qwen2VLVideoProcessor, {"model_type": "qwen2_5_vl_text"}, vision)
+
+
+def qwen3_vl():
+    vision = {"deepstack_visual_indexes": [0, 1], "num_position_embeddings": 16}
+    return _qwen("Qwen3VL", tf.Qwen3VLVideoProcessor, {"model_type": "qwen3_vl_text", "head_dim": 12}, vision)
+
+
+def mllama():
+    special = ["<|start_header_id|>", "<|end_header_id|>", "<|python_tag|>"]
+    tokenizer = tiny_tokenizer(special, bos="<|begin_of_text|>", eos="<|eot_id|>", image_token="<|image|>")
+    turn = "<|start_header_id|>{{ m.role }}<|end_header_id|>{{ '\\n\\n' }}"
+    prompt = "<|start_header_id|>assistant<|end_header_id|>\n\n"
+    processor = tf.MllamaProcessor(
+        tf.MllamaImageProcessor(size={"height": 40, "width": 40}),
+        tokenizer,
+        chat_template=template(turn, "<|eot_id|>", prompt, "<|image|>", start="{{ bos_token }}"),
+    )
+    vision = {
+        **VISION,
+        "attention_heads": 2,
+        "image_size": 40,
+        "patch_size": 8,
+        "num_global_layers": 1,
+        "intermediate_layers_indices": [0],
+        "vision_output_dim": 32,
+    }
+    language = text(tokenizer, "mllama_text_model", cross_attention_layers=[1, 4])
+    config = tf.MllamaConfig(vision_config=vision, text_config=language, image_token_index=tokenizer.image_token_id)
+    return config, processor
+
+
+def gemma3():
+    marks = {"boi_token": "<start_of_image>", "eoi_token": "<end_of_image>", "image_token": "<image_soft_token>"}
+    tokenizer = tiny_tokenizer(["<start_of_turn>", "<end_of_turn>"], bos="<bos>", **marks)
+    turn, prompt = "<start_of_turn>{{ m.role + '\\n' }}", "<start_of_turn>model\n"
+    processor = tf.Gemma3Processor(
+        tf.Gemma3ImageProcessor(size={"height": 80, "width": 80}),
+        tokenizer,
+        chat_template=template(turn, "<end_of_turn>\n", prompt, "<start_of_image>", start="{{ bos_token }}"),
+        image_seq_length=25,
+    )
+    kinds = ["sliding_attention", "sliding_attention", "full_attention"] * 2
+    config = tf.Gemma3Config(
+        text_config=text(tokenizer, "gemma3_text", head_dim=12, query_pre_attn_scalar=100, sliding_window=20, layer_types=kinds),
+        vision_config={**VISION, "image_size": 80, "patch_size": 8, "vision_use_head": False},
+        mm_tokens_per_image=25,
+        **{f"{name}_index": tokenizer.convert_tokens_to_ids(mark) for name, mark in marks.items()},
+    )
+    return config, processor
+
+
+def internvl():
+    marks = {"start_image_token": "<img>", "end_image_token": "</img>", "context_image_token": "<IMG_CONTEXT>"}
+    tokenizer = tiny_tokenizer(CHATML, eos="<|endoftext|>", video_token="<video>", **marks)
+    processor = tf.InternVLProcessor(
+        image_processor=tf.GotOcr2ImageProcessor(size={"height": 64, "width": 64}, max_patches=6),
+        video_processor=tf.InternVLVideoProcessor(),
+        tokenizer=tokenizer,
+        image_seq_length=16,
+        chat_template=chatml("<IMG_CONTEXT>\n", "<video>\n"),
+    )
+    config = tf.InternVLConfig(
+        vision_config={**VISION, "image_size": [64, 64], "patch_size": [8, 8]},
+        text_config=text(tokenizer, "qwen2"),
+        image_token_id=tokenizer.context_image_token_id,
+        image_seq_length=16,
+    )
+    return config, processor
+
+
+BUILDERS = (idefics3, smolvlm, llava, llava_next, llava_next_video, llava_onevision, qwen2_5_vl, qwen3_vl, mllama, gemma3, internvl)
+FAMILIES = {build.__name__: build for build in BUILDERS}
+
+
+def save(family, folder, **changes):
+    return save_tiny(*FAMILIES[family](**changes), folder)
