@@ -13,6 +13,7 @@ from flowbench.engine.feed import CrossFeed, Feed
 from flowbench.errors import FlowbenchError, NotApplicable, SampleError, UsageError
 from flowbench.geometry import Layout, Patches, View, strip
 from flowbench.hookspecs import hookimpl
+from flowbench.hub import hub_or_copy
 from flowbench.media import Clip, Media
 from flowbench.pieces import (
     Bars,
@@ -95,6 +96,7 @@ __all__ = [
     "ask",
     "evaluate",
     "hookimpl",
+    "hub_or_copy",
     "load_model",
     "load_run",
     "read_json",

@@ -1,5 +1,6 @@
 """General pieces that a probe describes its results with. The report draws them."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, Self
 
@@ -25,9 +26,9 @@ class Series:
     high: list[float] | None = None
 
     @classmethod
-    def of(cls, name: str, estimates: list[Estimate]) -> Self:
-        """A line with its 95% band, where every point has one."""
-        low = [point.low for point in estimates if point.low is not None]
+    def of(cls, name: str, estimates: list[Estimate], floor: float = -math.inf) -> Self:
+        """A line with its 95% band, where every point has one, down to `floor` at most."""
+        low = [max(point.low, floor) for point in estimates if point.low is not None]
         high = [point.high for point in estimates if point.high is not None]
         band = (low, high) if len(low) == len(estimates) else (None, None)
         return cls(name, [point.value for point in estimates], *band)

@@ -24,6 +24,8 @@ class Task(Plugin):
     template_fields: ClassVar[tuple[str, ...]] = ("question",)
     templates: ClassVar[Mapping[str, str]] = {}
     """Prompts that `-T template=NAME` selects."""
+    metric_names: ClassVar[tuple[str, ...]] = ("accuracy",)
+    """Those of `metrics` that lmms-eval shows, which it must know ahead."""
     raw_scale: ClassVar[tuple[str, ...]] = ()
     """Metrics that are no share of 1. Name "score" too if a sample's score is none."""
 

@@ -25,7 +25,12 @@ def chatml(image, video):
 
 VICUNA = template("{{ m.role.upper() }}: ", " ", "ASSISTANT:", "<image>\n", "<video>\n")
 CHATML = ["<|im_start|>", "<|im_end|>"]
-VISION = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+VISION = {
+    "hidden_size": 16,
+    "intermediate_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+}
 
 
 def text(tokenizer, model_type, **more):
@@ -55,7 +60,13 @@ def smolvlm(classes="SmolVLM"):
         image_processor=getattr(tf, f"{classes}ImageProcessor")(**sizes),
         tokenizer=tokenizer,
         image_seq_len=16,
-        chat_template=template("{{ m.role | capitalize }}:", "<end_of_utterance>\n", "Assistant:", "<image>", start="<|im_start|>"),
+        chat_template=template(
+            "{{ m.role | capitalize }}:",
+            "<end_of_utterance>\n",
+            "Assistant:",
+            "<image>",
+            start="<|im_start|>",
+        ),
         **video,
     )
     config = getattr(tf, f"{classes}Config")(
@@ -91,7 +102,9 @@ def _vicuna(name, config=None, text_model=None, **parts):
     if "video_processor" in parts:
         ids["video_token_index"] = tokenizer.video_token_id
     language = text(tokenizer, **text_model or {"model_type": "llama", "num_key_value_heads": 4})
-    return getattr(tf, f"{name}Config")(vision_config=CLIP, text_config=language, **ids, **config or {}), processor
+    return getattr(tf, f"{name}Config")(
+        vision_config=CLIP, text_config=language, **ids, **config or {}
+    ), processor
 
 
 def llava(**text_model):
@@ -105,12 +118,17 @@ def llava_next():
 
 
 def llava_next_video():
-    images, videos = tf.LlavaNextImageProcessor(**CROP, **PINPOINTS), tf.LlavaNextVideoVideoProcessor(**CROP)
+    images, videos = (
+        tf.LlavaNextImageProcessor(**CROP, **PINPOINTS),
+        tf.LlavaNextVideoVideoProcessor(**CROP),
+    )
     return _vicuna("LlavaNextVideo", PINPOINTS, image_processor=images, video_processor=videos)
 
 
 def llava_onevision():
-    tokenizer = tiny_tokenizer(CHATML, eos="<|endoftext|>", image_token="<image>", video_token="<video>")
+    tokenizer = tiny_tokenizer(
+        CHATML, eos="<|endoftext|>", image_token="<image>", video_token="<video>"
+    )
     size = {"size": {"height": 58, "width": 58}}
     pinpoints = {"image_grid_pinpoints": [[58 * r, 58 * c] for r in (1, 2, 3) for c in (1, 2, 3)]}
     features = {"vision_feature_select_strategy": "full", "vision_aspect_ratio": "anyres_max_2"}
@@ -123,7 +141,13 @@ def llava_onevision():
         **features,
     )
     config = tf.LlavaOnevisionConfig(
-        vision_config={**VISION, "model_type": "siglip_vision_model", "image_size": 58, "patch_size": 8, "vision_use_head": False},
+        vision_config={
+            **VISION,
+            "model_type": "siglip_vision_model",
+            "image_size": 58,
+            "patch_size": 8,
+            "vision_use_head": False,
+        },
         text_config=text(tokenizer, "qwen2"),
         image_token_index=tokenizer.image_token_id,
         video_token_index=tokenizer.video_token_id,
@@ -134,17 +158,32 @@ def llava_onevision():
 
 
 def _qwen(name, videos, language, vision):
-    marks = {"image": "<|image_pad|>", "video": "<|video_pad|>", "vision_start": "<|vision_start|>", "vision_end": "<|vision_end|>"}
-    tokenizer = tiny_tokenizer(CHATML, eos="<|im_end|>", **{f"{k}_token": v for k, v in marks.items()})
+    marks = {
+        "image": "<|image_pad|>",
+        "video": "<|video_pad|>",
+        "vision_start": "<|vision_start|>",
+        "vision_end": "<|vision_end|>",
+    }
+    tokenizer = tiny_tokenizer(
+        CHATML, eos="<|im_end|>", **{f"{k}_token": v for k, v in marks.items()}
+    )
     size = {"patch_size": 8, "size": {"shortest_edge": 32 * 32, "longest_edge": 128 * 128}}
     processor = getattr(tf, f"{name}Processor")(
         image_processor=tf.Qwen2VLImageProcessor(**size),
         video_processor=videos(**size),
         tokenizer=tokenizer,
-        chat_template=chatml(*(f"<|vision_start|>{marks[k]}<|vision_end|>" for k in ("image", "video"))),
+        chat_template=chatml(
+            *(f"<|vision_start|>{marks[k]}<|vision_end|>" for k in ("image", "video"))
+        ),
     )
     rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 2, 2]}
-    shape = {"depth": 2, "hidden_size": 16, "intermediate_size": 32, "num_heads": 2, "patch_size": 8}
+    shape = {
+        "depth": 2,
+        "hidden_size": 16,
+        "intermediate_size": 32,
+        "num_heads": 2,
+        "patch_size": 8,
+    }
     config = getattr(tf, f"{name}Config")(
         text_config=text(tokenizer, **language, rope_parameters=rope),
         vision_config={**shape, "out_hidden_size": 48, **vision},
@@ -160,12 +199,16 @@ def qwen2_5_vl():
 
 def qwen3_vl():
     vision = {"deepstack_visual_indexes": [0, 1], "num_position_embeddings": 16}
-    return _qwen("Qwen3VL", tf.Qwen3VLVideoProcessor, {"model_type": "qwen3_vl_text", "head_dim": 12}, vision)
+    return _qwen(
+        "Qwen3VL", tf.Qwen3VLVideoProcessor, {"model_type": "qwen3_vl_text", "head_dim": 12}, vision
+    )
 
 
 def mllama():
     special = ["<|start_header_id|>", "<|end_header_id|>", "<|python_tag|>"]
-    tokenizer = tiny_tokenizer(special, bos="<|begin_of_text|>", eos="<|eot_id|>", image_token="<|image|>")
+    tokenizer = tiny_tokenizer(
+        special, bos="<|begin_of_text|>", eos="<|eot_id|>", image_token="<|image|>"
+    )
     turn = "<|start_header_id|>{{ m.role }}<|end_header_id|>{{ '\\n\\n' }}"
     prompt = "<|start_header_id|>assistant<|end_header_id|>\n\n"
     processor = tf.MllamaProcessor(
@@ -183,23 +226,38 @@ def mllama():
         "vision_output_dim": 32,
     }
     language = text(tokenizer, "mllama_text_model", cross_attention_layers=[1, 4])
-    config = tf.MllamaConfig(vision_config=vision, text_config=language, image_token_index=tokenizer.image_token_id)
+    config = tf.MllamaConfig(
+        vision_config=vision, text_config=language, image_token_index=tokenizer.image_token_id
+    )
     return config, processor
 
 
 def gemma3():
-    marks = {"boi_token": "<start_of_image>", "eoi_token": "<end_of_image>", "image_token": "<image_soft_token>"}
+    marks = {
+        "boi_token": "<start_of_image>",
+        "eoi_token": "<end_of_image>",
+        "image_token": "<image_soft_token>",
+    }
     tokenizer = tiny_tokenizer(["<start_of_turn>", "<end_of_turn>"], bos="<bos>", **marks)
     turn, prompt = "<start_of_turn>{{ m.role + '\\n' }}", "<start_of_turn>model\n"
     processor = tf.Gemma3Processor(
         tf.Gemma3ImageProcessor(size={"height": 80, "width": 80}),
         tokenizer,
-        chat_template=template(turn, "<end_of_turn>\n", prompt, "<start_of_image>", start="{{ bos_token }}"),
+        chat_template=template(
+            turn, "<end_of_turn>\n", prompt, "<start_of_image>", start="{{ bos_token }}"
+        ),
         image_seq_length=25,
     )
     kinds = ["sliding_attention", "sliding_attention", "full_attention"] * 2
     config = tf.Gemma3Config(
-        text_config=text(tokenizer, "gemma3_text", head_dim=12, query_pre_attn_scalar=100, sliding_window=20, layer_types=kinds),
+        text_config=text(
+            tokenizer,
+            "gemma3_text",
+            head_dim=12,
+            query_pre_attn_scalar=100,
+            sliding_window=20,
+            layer_types=kinds,
+        ),
         vision_config={**VISION, "image_size": 80, "patch_size": 8, "vision_use_head": False},
         mm_tokens_per_image=25,
         **{f"{name}_index": tokenizer.convert_tokens_to_ids(mark) for name, mark in marks.items()},
@@ -208,7 +266,11 @@ def gemma3():
 
 
 def internvl():
-    marks = {"start_image_token": "<img>", "end_image_token": "</img>", "context_image_token": "<IMG_CONTEXT>"}
+    marks = {
+        "start_image_token": "<img>",
+        "end_image_token": "</img>",
+        "context_image_token": "<IMG_CONTEXT>",
+    }
     tokenizer = tiny_tokenizer(CHATML, eos="<|endoftext|>", video_token="<video>", **marks)
     processor = tf.InternVLProcessor(
         image_processor=tf.GotOcr2ImageProcessor(size={"height": 64, "width": 64}, max_patches=6),
@@ -226,7 +288,19 @@ def internvl():
     return config, processor
 
 
-BUILDERS = (idefics3, smolvlm, llava, llava_next, llava_next_video, llava_onevision, qwen2_5_vl, qwen3_vl, mllama, gemma3, internvl)
+BUILDERS = (
+    idefics3,
+    smolvlm,
+    llava,
+    llava_next,
+    llava_next_video,
+    llava_onevision,
+    qwen2_5_vl,
+    qwen3_vl,
+    mllama,
+    gemma3,
+    internvl,
+)
 FAMILIES = {build.__name__: build for build in BUILDERS}
 
 

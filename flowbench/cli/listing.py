@@ -1,7 +1,7 @@
 """`flowbench list`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, get_args, get_origin
 
 from flowbench.errors import UsageError
@@ -19,15 +19,24 @@ def show_plugins(plugins: Registry, names: Sequence[str]) -> None:
     }
     if names:
         owners = {name: shelf for shelf in shelves.values() for name in shelf.names}
-        for name in set(names) - set(owners):
-            raise UsageError(unknown("plugin", name, owners))
-        show_pieces([options_table(owners[name][name]) for name in names])
+        show_pieces([options_table(_find(name, owners)) for name in names])
         return
     show_pieces([_shelf_table(title, shelf) for title, shelf in shelves.items()])
     print("`flowbench list NAME` explains the options. lmms-eval's tasks are lmms:NAME.")
     for shelf in shelves.values():
         for name in shelf.names:
             shelf[name]  # raises if two plugins have this name
+
+
+def _find(name: str, owners: Mapping[str, Shelf[Any]]) -> type[Plugin]:
+    if name.partition(":")[0] == "lmms":
+        from flowbench.lmms.their_tasks import LmmsTask
+
+        return LmmsTask
+    if name not in owners:
+        raise UsageError(unknown("plugin", name, owners))
+    plugin: type[Plugin] = owners[name][name]
+    return plugin
 
 
 def options_table(plugin: type[Plugin]) -> Table:

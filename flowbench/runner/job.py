@@ -31,11 +31,7 @@ class Job:
     @cached_property
     def samples(self) -> list[Sample]:
         """Those of this run, in the task's order."""
-        samples, size = self.split, self.task.subset
-        if size is not None and size < len(samples):
-            drawn = random.Random(self.settings.seed).sample(range(len(samples)), size)
-            samples = [samples[index] for index in sorted(drawn)]
-        return samples[: self.settings.limit]
+        return draw_subset(self.split, self.task.subset, self.settings.seed)[: self.settings.limit]
 
     @cached_property
     def data_fingerprint(self) -> str:
@@ -103,6 +99,13 @@ def read_split(task: Task, data: Path | None) -> list[Sample]:
         raise FlowbenchError(f"{task.name} found no samples in {data or 'its data'}.")
     check_unique((sample.id for sample in samples), data or task.name)
     return samples
+
+
+def draw_subset(split: list[Sample], size: int | None, seed: int) -> list[Sample]:
+    """In the split's order."""
+    if size is None or size >= len(split):
+        return split
+    return [split[index] for index in sorted(random.Random(seed).sample(range(len(split)), size))]
 
 
 def check_unique(ids: Iterable[str], where: object) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from flowbench.media import Clip
 from flowbench.records import Preview, Record
-from flowbench.sample import Sample
+from flowbench.sample import BoxUnits, Sample
 
 PREVIEW_SIDE = {False: 640, True: 384}
 """Of a picture, and of a video's frame."""
@@ -20,6 +20,7 @@ class Result:
     files: dict[str, bytes] = field(default_factory=dict)
     """By their paths in the run folder."""
     seconds: dict[str, float] = field(default_factory=dict)
+    box_units: BoxUnits | None = None
 
 
 def new_record(sample: Sample, **fields: Any) -> Record:

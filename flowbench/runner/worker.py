@@ -145,7 +145,8 @@ class Worker:
             if finding.arrays:
                 arrays = {name: np.ascontiguousarray(a) for name, a in finding.arrays.items()}
                 files = files | {arrays_file(sample.id): save(arrays)}
-        return Result(new_record(sample, **fields).answered(answer), files, self.model.clock.take())
+        record = new_record(sample, **fields).answered(answer)
+        return Result(record, files, self.model.clock.take(), trace.scene.box_units)
 
 
 def plain_json(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -54,7 +54,9 @@ class _Checks:
         self.exact = model.dtype == "float32"
         self.tolerance = 1e-4 if self.exact else 0.5
         """In log-probability. Half precision rounds differently in a replay and a whole pass."""
-        self.sample = Sample("one", (noise_picture(400, 300),), "What is in the picture?", max_new_tokens=TOKENS)
+        self.sample = Sample(
+            "one", (noise_picture(400, 300),), "What is in the picture?", max_new_tokens=TOKENS
+        )
         self._pairs: dict[str, tuple[Trace, Literal]] = {}
 
     def all(self) -> Iterator[tuple[str, Callable[[], Verdict]]]:
@@ -79,7 +81,9 @@ class _Checks:
     def samples(self) -> dict[str, Sample]:
         return {
             "picture": self.sample,
-            "two pictures": replace(self.sample, media=(noise_picture(200, 260, 1), noise_picture(330, 190, 2))),
+            "two pictures": replace(
+                self.sample, media=(noise_picture(200, 260, 1), noise_picture(330, 190, 2))
+            ),
             "video": replace(self.sample, media=(noise_video(240, 160, 3),)),
         }
 
@@ -136,7 +140,9 @@ class _Checks:
         second = first.ask(media=(noise_picture(400, 300, seed=7),))
         cuts = [Cut(first.group("image"), first.group(name)) for name in ("text", "last")]
         effect = np.abs(_logprobs(first.next_logits()) - _logprobs(second.next_logits())).max()
-        return self._close(*(_logprobs(t.cut(*cuts).next_logits()) for t in (first, second)), effect=effect)
+        return self._close(
+            *(_logprobs(t.cut(*cuts).next_logits()) for t in (first, second)), effect=effect
+        )
 
     def closing(self) -> Verdict:
         """The token with which the chat template ends the model's turn must end a reply."""
@@ -161,7 +167,9 @@ class _Checks:
         same = trace.reply.tokens == literal.generate(TOKENS)
         return close and (same or not self.exact), f"{detail}, {'same' if same else 'other'} tokens"
 
-    def _close(self, ours: Any, theirs: Any, effect: float | None = None, whole_vocabulary: bool = False) -> Verdict:
+    def _close(
+        self, ours: Any, theirs: Any, effect: float | None = None, whole_vocabulary: bool = False
+    ) -> Verdict:
         """An edit with no `effect` would agree for nothing, and fails."""
         error = float(np.abs(ours - theirs).max())
         tolerance = self.tolerance * (5 if whole_vocabulary else 1)  # its far tail rounds more

@@ -44,19 +44,28 @@ class Literal:
             for layer, attention in enumerate(self.attention_modules):
                 cuts = [cut for cut in edit if cut.layers is None or layer in cut.layers]
                 if cuts:
-                    hooks.enter_context(self._masked(attention, cuts, layer in self.model.cross_layers))
+                    hooks.enter_context(
+                        self._masked(attention, cuts, layer in self.model.cross_layers)
+                    )
             if change := self.before_decoder:
                 decoder = self.module.get_decoder()
-                hook = decoder.register_forward_pre_hook(lambda m, a, k: change(k), with_kwargs=True)
+                hook = decoder.register_forward_pre_hook(
+                    lambda m, a, k: change(k), with_kwargs=True
+                )
                 hooks.enter_context(hook)
             output = self.module(**inputs, use_cache=False, logits_to_keep=1)
-        if not self._encoded and "mm_encoder_outputs" in inspect.signature(self.module.forward).parameters:
+        if (
+            not self._encoded
+            and "mm_encoder_outputs" in inspect.signature(self.module.forward).parameters
+        ):
             found = {kind: output.get(f"{kind}_outputs") for kind in ("image", "video")}
             self._encoded = {kind: value for kind, value in found.items() if value is not None}
         logits: Tensor = output.logits[0, -1].float().cpu()
         return logits
 
-    def logprobs(self, tokens: Sequence[int], edit: Edit = (), temperature: float = 1.0) -> NDArray[Any]:
+    def logprobs(
+        self, tokens: Sequence[int], edit: Edit = (), temperature: float = 1.0
+    ) -> NDArray[Any]:
         steps = (self.logits(tokens[:i], edit) / temperature for i in range(len(tokens)))
         return np.array([float(s.log_softmax(0)[t]) for s, t in zip(steps, tokens, strict=True)])
 
@@ -91,7 +100,9 @@ class Literal:
         """For each layer, its output [rows, hidden]."""
         return self._watch(self.module.get_decoder().layers, lambda output: output[0], ())
 
-    def _watch(self, modules: Sequence[Any], read: Callable[[Any], Tensor], edit: Edit) -> list[NDArray[Any]]:
+    def _watch(
+        self, modules: Sequence[Any], read: Callable[[Any], Tensor], edit: Edit
+    ) -> list[NDArray[Any]]:
         found = []
 
         def keep(module: Any, args: Any, output: Any) -> None:

@@ -22,28 +22,38 @@ BLUR = 4
 """Pixels of the original over which resampling may smear a marker."""
 
 
-def misplaced_patches(model: Model, sizes: Sequence[tuple[int, int]], n_frames: int | None = None) -> int:
+def misplaced_patches(
+    model: Model, sizes: Sequence[tuple[int, int]], n_frames: int | None = None
+) -> int:
     """Patches that hold a marker and miss it, and those that show one from too far away.
 
     The markers are in the last picture, or in the last frame but one.
     """
     times = None if n_frames is None else tuple(map(float, range(n_frames)))
-    clips = [Clip((Image.new("RGB", size, (90, 120, 60)),) * (n_frames or 1), times) for size in sizes]
+    clips = [
+        Clip((Image.new("RGB", size, (90, 120, 60)),) * (n_frames or 1), times) for size in sizes
+    ]
     frame, (width, height) = max((n_frames or 1) - 2, 0), sizes[-1]
     radius = max(1, min(width, height) // 50)
     centres = [(int(x * width), int(y * height)) for x, y in PLACES]
     frames = [picture.copy() for picture in clips[-1].frames]
     for x, y in centres:
-        ImageDraw.Draw(frames[frame]).rectangle((x - radius, y - radius, x + radius, y + radius), "white")
+        ImageDraw.Draw(frames[frame]).rectangle(
+            (x - radius, y - radius, x + radius, y + radius), "white"
+        )
     marked = [*clips[:-1], Clip(tuple(frames), times)]
 
     with _without_vision_attention(model.module):
-        before, after = (model.patch_features(_sample(version))[:, 0] for version in (clips, marked))
+        before, after = (
+            model.patch_features(_sample(version))[:, 0] for version in (clips, marked)
+        )
     change = np.abs(after - before).max(axis=1)
     changed = change > 1e-3 * change.max()
 
     prompter = model.prompter
-    patches = prompter.locate(prompter.encode(prompter.text(_sample(clips), clips), clips), clips).patches
+    patches = prompter.locate(
+        prompter.encode(prompter.text(_sample(clips), clips), clips), clips
+    ).patches
 
     def markers(reach: float) -> list[Region]:
         boxes = ((x - reach, y - reach, x + reach + 1, y + reach + 1) for x, y in centres)

@@ -25,7 +25,9 @@ def check_task(task: Task, data: Path | None = None) -> list[Sample]:
         for media in sample.media:
             media.load()
         if sample.references:
-            right, empty = (Answer.scored(r, task.score(sample, r)) for r in (sample.references[0], ""))
+            right, empty = (
+                Answer.scored(r, task.score(sample, r)) for r in (sample.references[0], "")
+            )
             _expect(right.correct, f"{sample.id}: its own reference counts as wrong")
             _expect(not empty.correct, f"{sample.id}: an empty reply counts as right")
             records.append(new_record(sample).answered(right))

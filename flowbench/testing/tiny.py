@@ -13,7 +13,9 @@ from transformers import AutoModelForImageTextToText, PreTrainedTokenizerFast
 from flowbench.media import Clip, Media
 
 
-def tiny_tokenizer(special: Iterable[str] = (), *, bos: str | None = None, eos: str = "</s>", **named: str) -> Any:
+def tiny_tokenizer(
+    special: Iterable[str] = (), *, bos: str | None = None, eos: str = "</s>", **named: str
+) -> Any:
     """A token for each byte, and the special ones. `named` are such as `image_token="<image>"`."""
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     backend = Tokenizer(models.BPE({symbol: index for index, symbol in enumerate(alphabet)}, []))

@@ -18,6 +18,7 @@ class Coco(Task):
 
     name = "coco"
     template_fields = ()
+    metric_names = ("cider",)
     raw_scale = ("score", "cider")
 
     template: str = "Provide a detailed description for the given image in one sentence."

@@ -3,7 +3,7 @@ from pathlib import Path
 
 from flowbench import Box, Estimate, Media, Record, Region, Sample, UsageError
 from flowbench_tasks.closed import ONE_WORD, Closed
-from flowbench_tasks.pope import yes_no_metrics
+from flowbench_tasks.pope import YES_NO_METRICS, yes_no_metrics
 
 PHOTOS = Path(__file__).parent / "photos"
 
@@ -32,6 +32,7 @@ class Demo(Closed):
     """24 model-labelled yes/no questions on four photos that come with flowbench."""
 
     name = "demo"
+    metric_names = YES_NO_METRICS
 
     template: str = f"{{question}}\n{ONE_WORD}"
     """The prompt, with {question}."""

@@ -10,6 +10,7 @@ from flowbench_tasks.closed import ONE_WORD, Closed
 from flowbench_tasks.metrics import by_category, mean_of_ratios
 from flowbench_tasks.sources import LMMS, find, hub_rows, is_hub_copy, json_rows
 
+YES_NO_METRICS = ("accuracy", "precision", "recall", "f1", "yes_ratio")
 SUBSETS = ("random", "popular", "adversarial")
 
 
@@ -17,6 +18,7 @@ class Pope(Closed):
     """POPE: is this object in the picture? Metrics are the mean over its three subsets."""
 
     name = "pope"
+    metric_names = YES_NO_METRICS
     templates: ClassVar[Mapping[str, str]] = {"aif": f"{{question}} {ONE_WORD}"}
 
     template: str = f"{{question}}\n{ONE_WORD}"

@@ -6,11 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from flowbench import Clip, FlowbenchError, Media, SampleError, UsageError, read_json
+from flowbench import Clip, FlowbenchError, Media, SampleError, UsageError, hub_or_copy, read_json
 
 LMMS = "lmms-lab-encoder"
-HUB_PATIENCE = 4
-"""Seconds."""
 
 
 def hub_rows(
@@ -19,7 +17,8 @@ def hub_rows(
     """Each row and its `image`, which is read again only when the model needs it."""
     import datasets
 
-    table = _load(repository, split, data, config)
+    with hub_or_copy(repository, data):
+        table = datasets.load_dataset(str(data or repository), config, split=split)
     if "image" not in table.column_names:
         raise FlowbenchError(f"{data or repository} has no image column, as {repository} has.")
     table = table.cast_column("image", datasets.Image(decode=False))
@@ -72,28 +71,3 @@ def _picture(table: Any, index: int) -> Clip:
     if image is None:
         raise SampleError(f"Row {index} has no image.")
     return Media.picture(image["bytes"] or image["path"]).load()
-
-
-def _load(repository: str, split: str, data: Path | None, config: str | None) -> Any:
-    import datasets
-    from huggingface_hub import HfApi
-
-    trouble = None
-    if data is None:
-        try:  # `datasets` itself would retry for minutes
-            HfApi().dataset_info(repository, timeout=HUB_PATIENCE)
-        except Exception as error:
-            trouble = type(error).__name__
-    was_offline = datasets.config.HF_HUB_OFFLINE
-    datasets.config.HF_HUB_OFFLINE = was_offline or bool(trouble or data)
-    try:
-        return datasets.load_dataset(str(data or repository), config, split=split)
-    except Exception as error:
-        if data is not None:
-            raise FlowbenchError(f"{data} is not a copy of {repository}: {error}") from error
-        raise FlowbenchError(
-            f"Cannot get {repository} from the Hugging Face hub ({trouble or error}). "
-            "Give --data a local copy of the benchmark."
-        ) from error
-    finally:
-        datasets.config.HF_HUB_OFFLINE = was_offline

@@ -48,7 +48,7 @@ function listUpTo(count) {
   browser.listed = byId("list").children.length;
 }
 
-function replies(sample) {
+function replies(sample, card) {
   const row = (name, answer) => el("tr", {},
     el("th", {}, name),
     el("td", {}, answer.error ?? (answer.prediction || el("span.quiet", {}, "(empty)"))),
@@ -59,7 +59,7 @@ function replies(sample) {
     row(answer.baseline || data.runs.length > 1 ? data.runs[answer.run].name : "reply", answer),
   ]);
   if (sample.references.length) {
-    const references = [...new Set(sample.references)].join("\n");
+    const references = [...new Set(sample.references)].join(sample.references[0].length > 25 ? "\n" : "  ·  ");
     rows.push(el("tr", {}, el("th", {}, "reference"), el("td", { colSpan: 2 }, references)));
   }
   const conditions = sample.answers.flatMap((answer) => Object.entries(answer.conditions ?? {}));
@@ -67,7 +67,7 @@ function replies(sample) {
     el("summary", {}, `Replies under ${conditions.length} other conditions`),
     el("table.replies", {}, conditions.map(([name, answer]) => row(name, answer))),
   );
-  return el("section.card.wide", {}, el("table.replies", {}, rows), more);
+  return el(card, {}, el("table.replies", {}, rows), more);
 }
 
 function showSample(sample) {
@@ -88,16 +88,17 @@ function showSample(sample) {
   const about = [sample.category, ...(sample.media ?? []).map((media) => media.name)].filter(Boolean);
   const link = el("a", { href: `#sample/${keyOf(sample)}`, onclick: () => false }, sample.id);
   const [question, ...instruction] = sample.prompt.split("\n");
-  const others = cards(pieces, sample);
-  if (!drawn && sample.media?.length) {
-    others.splice(pieces[0]?.kind === "text" ? 1 : 0, 0, el("section.card", {}, pictures(sample)));
-  }
+  const beside = !drawn && sample.media?.length === 1 && sample.media[0].frames.length === 1;
+  const picture = !drawn && sample.media?.length > 0 &&
+    el(beside ? "section.card.picture" : "section.card.wide", {}, pictures(sample));
+  const answers = replies(sample, beside ? "section.card" : "section.card.wide");
   replace(byId("detail"),
     el("p.quiet", {}, link, about.map((text) => ` · ${text}`)),
     el("h2", {}, question),
     el("pre.quiet", {}, instruction.join("\n")),
     notes.filter(Boolean).map((note) => el("p.note", {}, note)),
-    el("div.cards", {}, replies(sample), others),
+    el("div.cards", {}, picture, answers),
+    el("div.cards", {}, cards(pieces, sample)),
   );
 }
 

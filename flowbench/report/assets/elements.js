@@ -106,7 +106,7 @@ function cards(pieces, sample) {
       const all = panels.map((panel) => el("div", {}, titled(panel)));
       return el("section.card.wide", {}, el("h3", {}, first.figure), el("div.panels", {}, all));
     }
-    const wide = first.words || first.text || first.columns?.length > 6 || first.kind === "text" ||
+    const wide = first.words || first.text || first.columns?.length > 6 ||
       (first.kind === "overlay" && sample?.media.flatMap((media) => media.frames).length > 1);
     return el(wide ? "section.card.wide" : "section.card", {}, titled(first));
   });

@@ -79,7 +79,7 @@ function overlay(piece, sample) {
       replace(key, legend(low, high, ramp, `and above: ${name}`));
     } else {
       const marked = new Set(chosen);
-      colourOf = (index) => (!marked.has(index) ? "transparent" : hide ? "#000000d9" : "#e69f0080");
+      colourOf = (index) => (!marked.has(index) ? "transparent" : hide ? "#000000bb" : "#e69f0080");
       replace(key, chosen && el("p.quiet", {}, `${marked.size} patches ${hide ? "darkened" : "marked"}.`));
     }
     views.forEach((view) => view.draw());

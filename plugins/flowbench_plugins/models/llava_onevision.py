@@ -29,7 +29,9 @@ class LlavaOnevision(LlavaNext):
         most = int(config.vision_aspect_ratio.removeprefix("anyres_max_")) * side**2
         excess = math.sqrt(len(tiles.xs) * len(tiles.ys) / most)
         if excess > 1.1:
-            xs, ys = (_resampled(cells, int(len(cells) // excess)) for cells in (tiles.xs, tiles.ys))
+            xs, ys = (
+                _resampled(cells, int(len(cells) // excess)) for cells in (tiles.xs, tiles.ys)
+            )
             tiles = replace(tiles, xs=xs, ys=ys)
         return [thumbnail, tiles]
 

@@ -66,7 +66,9 @@ class Aif(Probe):
     @property
     def label(self) -> str:
         how = f"rule: {self.rule}" if self.ratio is None else f"ratio: {self.ratio}"
-        changed = self.model_dump(include={"order", "spare", "prune", "layers"}, exclude_defaults=True)
+        changed = self.model_dump(
+            include={"order", "spare", "prune", "layers"}, exclude_defaults=True
+        )
         return f"aif ({', '.join([how, *(f'{key}: {value}' for key, value in changed.items())])})"
 
     def prepare(self, model: flowbench.Model, samples: Sequence[Sample], seed: int) -> None:

@@ -51,8 +51,8 @@ def overview(run: Run, ratios: Sequence[float]) -> Overview:
                 title="Answers by mask ratio",
                 x=[0, *ratios],
                 series=[
-                    Series.of("right", statistics.means(right, groups)),
-                    Series.of("unreadable", statistics.means(unread, groups)),
+                    Series.of("right", statistics.means(right, groups), floor=0),
+                    Series.of("unreadable", statistics.means(unread, groups), floor=0),
                 ],
                 x_label="Share of patches masked",
                 y_label="Samples (%)",
@@ -75,7 +75,7 @@ def sample(run: Run, record: Record, ratios: Sequence[float]) -> list[Piece]:
     return [
         Overlay(
             title="Mask and attention",
-            caption=f"{len(found['masked'])} of {found['patches']} patches are hidden from the text.",
+            caption=f"The text cannot see the masked patches. There are {found['patches']} in all.",
             patches=arrays["patches"].tolist(),
             shadings=[Shading("mask", chosen=found["masked"], hide=True), *shadings],
         ),

@@ -99,7 +99,7 @@ class FlowViews:
     def _mean(self, figure: str, title: str, samples: list[tuple[Floats, str]]) -> Curves:
         curves, groups = np.array([curve for curve, _ in samples]), [group for _, group in samples]
         series = [
-            Series.of(flow, statistics.means(curves[:, index], groups))
+            Series.of(flow, statistics.means(curves[:, index], groups), floor=-100)
             for index, flow in enumerate(self.flows)
         ]
         caption = f"n = {len(samples)}; bands are 95% intervals."
@@ -115,7 +115,8 @@ class FlowViews:
             w: float(curve[self.flows.index("image->text")].min()) for w, curve in curves.items()
         }
         ranked = sorted(drops, key=lambda word: drops[word])
-        most, least = ranked[:5], ranked[5:][-5:][::-1]
+        shown = min(5, len(ranked) // 2)
+        most, least = ranked[:shown], ranked[::-1][:shown]
         if not most:
             return []
         table = Table(
