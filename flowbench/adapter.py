@@ -111,4 +111,4 @@ class Adapter(Plugin):
 
     def box_units(self, encoding: Encoding) -> BoxUnits:
         """How the family writes a box in the first picture. By default, from 0 to 1."""
-        return BoxUnits(*encoding.clips[0].size)
+        return BoxUnits.up_to(1, encoding.clips[0].size)

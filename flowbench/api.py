@@ -87,7 +87,7 @@ def evaluate_tasks(
     jobs = [
         plan_job(
             _settings(task=task, data=data, task_options=options, model=str(model), **shared),
-            loaded and loaded.checkpoint,
+            loaded.checkpoint if loaded else None,
         )
         for task, data, options in tasks
     ]
@@ -109,7 +109,7 @@ def ask(
     task_options: Options = None,
     **settings: Any,
 ) -> Run:
-    """One question on a picture or a video. `box` and `name` are those of the object asked about."""
+    """One question on a picture or a video. `box` and `name` are the object's."""
     given = {"answer": answer, "box": box, "object": name}
     options = {"file": Path(file).absolute(), "question": question, **(task_options or {})}
     options |= {key: value for key, value in given.items() if value is not None}

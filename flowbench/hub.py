@@ -12,7 +12,7 @@ PATIENCE = 4
 
 @contextmanager
 def hub_or_copy(repository: str, copy: Path | None) -> Iterator[None]:
-    """Around `load_dataset`. If the hub does not answer, its cache is used; if that fails, say so."""
+    """Around `load_dataset`. If the hub does not answer, its cache is tried, then we say so."""
     import datasets
     from huggingface_hub import HfApi
 

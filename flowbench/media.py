@@ -29,7 +29,7 @@ class Clip:
         return self.frames[0].size
 
     def metadata(self) -> dict[str, Any]:
-        """As transformers' video processors take it: a clock in milliseconds from the first frame."""
+        """For transformers' video processors: a clock in milliseconds from the first frame."""
         times = self.times or (0.0,)
         ticks = [round(1000 * (time - times[0])) for time in times]
         length = round(ticks[-1] * len(ticks) / (len(ticks) - 1)) if ticks[-1] else 1000

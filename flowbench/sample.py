@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from flowbench.media import Media
 
@@ -28,6 +28,11 @@ class BoxUnits:
     left: float = 0.0
     top: float = 0.0
     y_first: bool = False
+
+    @classmethod
+    def up_to(cls, top: float, size: tuple[int, int], *, y_first: bool = False) -> Self:
+        """From 0 to `top` across a picture of this size."""
+        return cls(size[0] / top, size[1] / top, y_first=y_first)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from flowbench.testing import save_tiny, tiny_tokenizer
 def template(turn, end, prompt, image, video="", start=""):
     return (
         f"{start}{{% for m in messages %}}{turn}{{% for c in m.content %}}"
-        f"{{% if c.type == 'image' %}}{{{{ {image!r} }}}}{{% elif c.type == 'video' %}}{{{{ {video!r} }}}}"
+        f"{{% if c.type == 'image' %}}{{{{ {image!r} }}}}"
+        f"{{% elif c.type == 'video' %}}{{{{ {video!r} }}}}"
         f"{{% else %}}{{{{ c.text }}}}{{% endif %}}{{% endfor %}}{{{{ {end!r} }}}}{{% endfor %}}"
         f"{{% if add_generation_prompt %}}{{{{ {prompt!r} }}}}{{% endif %}}"
     )

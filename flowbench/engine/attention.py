@@ -68,7 +68,7 @@ def weights(query: Tensor, parts: Sequence[Part], scale: float) -> Tensor:
 
 def mix(weights: Tensor, parts: Sequence[Part]) -> Tensor:
     """The values, summed by `weights`."""
-    shares = weights.to(parts[0].keys.values.dtype).split([p.bias.shape[-1] for p in parts], -1)
+    shares = torch.split(weights.to(parts[0].keys.values), [p.bias.shape[-1] for p in parts], -1)
     outputs = [_grouped(share, part.keys.values) for share, part in zip(shares, parts, strict=True)]
     return sum(outputs[1:], outputs[0])
 
@@ -103,4 +103,4 @@ def _stack_rows(tensor: Tensor) -> Tensor:
 
 
 def _split_rows(tensor: Tensor, branches: int) -> Tensor:
-    return tensor[0].unflatten(1, (branches, -1)).transpose(0, 1)
+    return torch.unflatten(tensor[0], 1, (branches, -1)).transpose(0, 1)

@@ -16,7 +16,7 @@ class OneDnnLinear(TorchFunctionMode):
     """Sends `linear` to oneDNN. Torch's default, MKL, leaves AVX-512 unused on AMD processors."""
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._packed: dict[Tensor, Tensor] = {}
         self._room = PACKED_BYTES
 

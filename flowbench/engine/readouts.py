@@ -129,7 +129,7 @@ def attention_gradients(decoder: Decoder, branch: Branch, token: int, keys: Grou
                 outputs.insert(0, attention.attend(query[:, :, :-1], earlier, scale))
         return torch.cat(outputs, dim=2)
 
-    with torch.enable_grad():  # type: ignore[no-untyped-call]
+    with torch.enable_grad():
         one, _ = _prompt_pass(decoder, branch, len(branch) - 1)
         logprob = decoder.logits(one.run(nudge)[0, -1:]).log_softmax(dim=-1)[0, token]
         gradients = torch.autograd.grad(logprob, nudges)

@@ -2,7 +2,7 @@
 
 The definition takes one whole pass for each token, because the *last* row moves. Here the context
 (prompt and answer, with no row last) and one probe row for each token run side by side. Edits that
-have made the same cuts so far are one set of rows, which forks in the layer where they first differ.
+have made the same cuts so far are one set of rows, which forks where they first differ.
 """
 
 from collections import defaultdict

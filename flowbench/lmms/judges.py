@@ -1,4 +1,4 @@
-"""Finds out from its source whether one of lmms-eval's tasks sends answers to an outside service."""
+"""Finds out from its source whether a task of lmms-eval sends answers to an outside service."""
 
 import re
 from pathlib import Path

@@ -111,7 +111,7 @@ class ChatModel(lmms):  # type: ignore[misc]
     def _sample(self, context: str, convert: Any, document: Sequence[Any], simple: bool) -> Sample:
         doc_id, task, split = document
         if task in OPEN:  # our own task, whose samples hold more than a message can
-            return OPEN[task].samples[self.task_dict[task][split][doc_id]["index"]]
+            return OPEN[task].samples[int(self.task_dict[task][split][doc_id]["index"])]
 
         def read() -> Messages:
             converted = convert(self.task_dict[task][split][doc_id]) if convert else None

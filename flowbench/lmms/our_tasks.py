@@ -39,6 +39,7 @@ process_results: !function {module}.results
 generation_kwargs: {{max_new_tokens: {limit}, do_sample: false, temperature: 0, until: []}}
 metric_list:
 """
+_METRIC = "  - {{metric: {name}, higher_is_better: true, aggregation: !function {function}}}\n"
 
 
 def write_tasks(
@@ -62,7 +63,7 @@ def write_tasks(
         )
         for index, metric in enumerate(task.metric_names):
             code += f"metric_{index} = _task.aggregation({metric!r})\n"
-            config += f"  - {{metric: {json.dumps(metric)}, higher_is_better: true, aggregation: !function {module}.metric_{index}}}\n"
+            config += _METRIC.format(name=json.dumps(metric), function=f"{module}.metric_{index}")
         files |= {f"{module}.py": code, f"{module}.yaml": config}
 
     digest = hashlib.sha256(json.dumps(files).encode()).hexdigest()[:12]

@@ -23,7 +23,7 @@ _NO_EFFECT = {"top_p", "top_k", "seed", "use_cache"}
 
 
 def generation(settings: Mapping[str, Any], *, greedy: bool = False) -> dict[str, Any]:
-    """A sample's `max_new_tokens` and `stop`. Unless `greedy` overrides them, others are refused."""
+    """A sample's `max_new_tokens` and `stop`. Other settings are refused, unless `greedy`."""
     rest = dict(settings)
     limit = int(rest.pop("max_new_tokens", MAX_NEW_TOKENS))
     given = (rest.pop(key, None) or [] for key in ("until", "stop_sequences"))
@@ -37,8 +37,8 @@ def generation(settings: Mapping[str, Any], *, greedy: bool = False) -> dict[str
     ]
     if refused and not greedy:
         raise UsageError(
-            f"flowbench decodes greedily, and cannot honour {', '.join(refused)}. To decode greedily "
-            "all the same, add greedy=true to --model_args, or for flowbench eval to -T."
+            f"flowbench decodes greedily, and cannot honour {', '.join(refused)}. To decode "
+            "greedily all the same, add greedy=true to --model_args, or for flowbench eval to -T."
         )
     return {"max_new_tokens": limit, "stop": tuple(filter(None, stop))}
 
@@ -92,6 +92,5 @@ def _media(part: Mapping[str, Any], again: Callable[[], Any], frames: int) -> Me
         return Media(Media.picture(source).key, lambda: Media.picture(again()).load())
     if part["type"] in ("image", "video") and isinstance(source, str):
         return Media.picture(source) if part["type"] == "image" else Media.video(source, frames)
-    raise UsageError(
-        f"flowbench takes pictures and whole video files, not {part['type']} ({type(source).__name__})."
-    )
+    what = f"{part['type']} ({type(source).__name__})"
+    raise UsageError(f"flowbench takes pictures and whole video files, not {what}.")

@@ -8,13 +8,14 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from numbers import Real
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 from typing import Any, Self
 
+import numpy as np
 from pydantic import Field, PositiveInt
 
 from flowbench import statistics
@@ -68,13 +69,12 @@ class LmmsTask(Task):
         settings = generation(task.config.generation_kwargs, greedy=self.greedy)
         settings["max_new_tokens"] = self.max_new_tokens or settings["max_new_tokens"]
         documents = task.eval_docs
+
+        def messages(index: int) -> Any:
+            return task.doc_to_messages(documents[index])
+
         for index, bare in enumerate(task.eval_docs_no_media):
-            sample = to_sample(
-                str(index),
-                lambda i=index: task.doc_to_messages(documents[i]),
-                self.frames,
-                **settings,  # type: ignore[misc]
-            )
+            sample = to_sample(str(index), partial(messages, index), self.frames, **settings)
             target = task.doc_to_target(bare)
             targets = target if isinstance(target, list) else [] if target is None else [target]
             yield replace(
@@ -117,14 +117,11 @@ class LmmsTask(Task):
             if value is None:
                 continue
             found[name], scores = Estimate(value), [_own_score(item) for item in items]
-            if None not in scores:
-                mean = statistics.mean(scores, [record.group for record in own])  # type: ignore[arg-type]
-                found[name] = (
-                    mean
-                    if math.isclose(mean.value, value)
-                    and not re.search("precision|recall|f1|ratio", name)
-                    else found[name]
-                )
+            # Such metrics share their samples' scores with accuracy, and may equal it by chance.
+            if None not in scores and not re.search("precision|recall|f1|ratio", name):
+                mean = statistics.mean(np.array(scores), [record.group for record in own])
+                if math.isclose(mean.value, value):
+                    found[name] = mean
         first = self.metric or next(iter(found), "")
         in_range = all(0 <= (record.score or 0) <= 1 for record in records)
         is_accuracy = in_range and re.search("acc|exact_match|relaxed", first)

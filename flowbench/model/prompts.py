@@ -100,7 +100,7 @@ class Prompter:
         """
         if new == old:
             return tail
-        common = len(os.path.commonprefix([old, new]))
+        common = len(os.path.commonprefix([old, new]))  # noqa: RUF071 (these are not paths)
         spelt = self.spell(tail, special=True)
         kept = spelt.removesuffix(old[common:])
         if kept + old[common:] != spelt or self.tokens(spelt) != tail:

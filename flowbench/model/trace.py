@@ -145,7 +145,7 @@ class Trace:
         return replace(self, edit=(*self.edit, *cuts))
 
     def patch_features(self) -> Floats:
-        """[patches, streams, hidden]: the embeddings, then what early layers add to them, if any."""
+        """[patches, streams, hidden]: the embeddings, then what any early layers add."""
         return patch_features(self.context.feed, self.patches)
 
     @torch.no_grad()

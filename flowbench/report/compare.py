@@ -50,7 +50,8 @@ def compare_runs(runs: Sequence[Run]) -> Table:
         rows.append([name, scaled(summary, metric, value), *paired, found.n_unreadable])
 
     notes = [
-        f"n = {len(ids)}. Each run is paired with the first; t test and 95% interval, clustered by picture."
+        f"n = {len(ids)}. Each run is paired with the first; t test and 95% interval, "
+        "clustered by picture."
     ]
     if any(len(run.samples) != len(ids) for run in runs):
         sizes = ", ".join(str(len(run.samples)) for run in runs)

@@ -84,8 +84,8 @@ def render_page(runs: Sequence[Run], budget: int = BUDGET) -> str:
 def render_frame(run: Run) -> str:
     """For a notebook: a smaller page, in a frame that cannot reach the notebook."""
     page = html.escape(render_page([run], BUDGET // 8))
-    style = "width: 100%; height: 760px; border: 0"
-    return f'<iframe sandbox="allow-scripts" title="flowbench" style="{style}" srcdoc="{page}"></iframe>'
+    looks = 'title="flowbench" style="width: 100%; height: 760px; border: 0"'
+    return f'<iframe sandbox="allow-scripts" {looks} srcdoc="{page}"></iframe>'
 
 
 def _overview(run: Run, name: str, store: _Store) -> dict[str, Any]:
@@ -93,7 +93,8 @@ def _overview(run: Run, name: str, store: _Store) -> dict[str, Any]:
     pieces = [*result_tables(run), *summary.pieces, *([timing(summary)] if summary.seconds else [])]
     if run.probed and probe_of(run) is None:
         notes.append(
-            f"The probe {run.manifest.plugin} is not at hand, so samples lack its views. Install it, or name its file with --load."
+            f"The probe {run.manifest.plugin} is not at hand, so samples lack its views. "
+            "Install it, or name its file with --load."
         )
     return {
         "name": name,

@@ -18,6 +18,10 @@ from flowbench.runner.results import Result, new_record
 log = logging.getLogger("flowbench")
 ATTEMPTS = 2
 """A batch that kills so many workers is split; a single sample is recorded as failed."""
+Key = tuple[int, ...]
+"""Where a batch's results belong. The halves of a batch extend its key."""
+Entry = tuple[Key, Order, int]
+"""With the number of the attempt."""
 
 
 class Replica:
@@ -58,11 +62,10 @@ class RayPool:
     def results(self, orders: Iterable[Order]) -> Iterator[Result]:
         import ray
 
-        # A key says where a batch's results belong. The halves of a batch extend its key.
-        queue: deque[tuple[tuple[int, ...], Order, int]] = deque(
-            ((number,), order, 1) for number, order in enumerate(orders)
-        )
-        idle, busy, finished = list(self._actors), {}, {}
+        queue: deque[Entry] = deque(((number,), order, 1) for number, order in enumerate(orders))
+        idle = list(self._actors)
+        busy: dict[Any, tuple[Any, Entry]] = {}
+        finished: dict[Key, list[Result]] = {}
         while queue or busy:
             while queue and idle:
                 actor, entry = idle.pop(), queue.popleft()

@@ -112,14 +112,14 @@ class _Checks:
         trace, literal = self.pair(kind)
         tokens, half = trace.tokens_of("Two red cats")[:TOKENS], self.model.depth // 2
         windows = (range(half + 1), range(half, self.model.depth))
-        edits = [[Cut(*map(trace.group, flow), window)] for flow in FLOWS for window in windows]
+        edits = [[Cut(trace.group(a), trace.group(b), w)] for a, b in FLOWS for w in windows]
         edits = [[], *(edits if kind == "picture" else edits[:1] + edits[3::2])]
         ours = trace.logprobs_under(edits, tokens)
         theirs = np.array([literal.logprobs(tokens, edit) for edit in edits])
         return self._close(ours, theirs, effect=np.abs(theirs - theirs[0]).max())
 
     def masking(self) -> Verdict:
-        """What AIF is made of: the text's attention to the patches, and a reply with some hidden."""
+        """What AIF is made of: the text's attention to patches, and a reply with some hidden."""
         trace, literal = self.pair("picture")
         rows, patches = trace.group("after_image"), trace.patches.position
         layers = literal.attention()
@@ -130,9 +130,9 @@ class _Checks:
         masked, tokens = trace.cut(cut), literal.greedy(TOKENS, [cut])
         scored = tokens or trace.tokens_of("No")
         close, detail = self._close(masked.logprobs(scored), literal.logprobs(scored, [cut]))
-        same = masked.reply.tokens == tokens or not self.exact
-        words = f"{detail}, attention {error:.1e}, {'same' if masked.reply.tokens == tokens else 'other'} tokens"
-        return bool(close and same and error <= self.tolerance), words
+        same = masked.reply.tokens == tokens
+        words = f"{detail}, attention {error:.1e}, {'same' if same else 'other'} tokens"
+        return bool(close and (same or not self.exact) and error <= self.tolerance), words
 
     def isolation(self) -> Verdict:
         """Cut off from the text in all layers, a picture must have no effect."""
@@ -140,9 +140,8 @@ class _Checks:
         second = first.ask(media=(noise_picture(400, 300, seed=7),))
         cuts = [Cut(first.group("image"), first.group(name)) for name in ("text", "last")]
         effect = np.abs(_logprobs(first.next_logits()) - _logprobs(second.next_logits())).max()
-        return self._close(
-            *(_logprobs(t.cut(*cuts).next_logits()) for t in (first, second)), effect=effect
-        )
+        one, other = (_logprobs(trace.cut(*cuts).next_logits()) for trace in (first, second))
+        return self._close(one, other, effect=effect)
 
     def closing(self) -> Verdict:
         """The token with which the chat template ends the model's turn must end a reply."""
@@ -162,8 +161,8 @@ class _Checks:
         return count == 0, f"{count} patches misplaced"
 
     def _as_stock(self, trace: Trace, literal: Literal) -> Verdict:
-        logits = trace.next_logits(), literal.logits().numpy()
-        close, detail = self._close(*map(_logprobs, logits), whole_vocabulary=True)
+        ours, theirs = _logprobs(trace.next_logits()), _logprobs(literal.logits().numpy())
+        close, detail = self._close(ours, theirs, whole_vocabulary=True)
         same = trace.reply.tokens == literal.generate(TOKENS)
         return close and (same or not self.exact), f"{detail}, {'same' if same else 'other'} tokens"
 

@@ -145,7 +145,8 @@ class Literal:
             for cut in cuts:
                 keys = cut.source.cross if cross else members(cut.source)
                 heads = range(self.model.heads) if cut.heads is None else cut.heads
-                bias[0][np.ix_(list(heads), members(cut.target), keys)] = lowest
+                edges = (np.array([*one], dtype=int) for one in (heads, members(cut.target), keys))
+                bias[0][np.ix_(*edges)] = lowest
             blind.append((bias <= lowest / 2).all(dim=-1)[0].T)
             kwargs["attention_mask"] = bias
 

@@ -10,6 +10,7 @@ from PIL import Image
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoModelForImageTextToText, PreTrainedTokenizerFast
 
+from flowbench.adapter import placeholder_ids
 from flowbench.media import Clip, Media
 
 
@@ -46,6 +47,8 @@ def save_tiny(config: Any, processor: Any, folder: Path) -> Path:
             weight.copy_(noise / weight[0].numel() ** 0.5)
         else:
             weight.copy_(0.1 * noise + (0 if name.endswith("bias") else 1))
+    # A reply that held a placeholder could not be put through the stock model again.
+    model.get_output_embeddings().weight[placeholder_ids(config)] = 0
     model.generation_config.eos_token_id = processor.tokenizer.eos_token_id
     model.save_pretrained(folder)
     processor.save_pretrained(folder)

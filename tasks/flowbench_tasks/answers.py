@@ -19,7 +19,8 @@ _WORDS = {word: n for n, word in enumerate(_UNITS.split())} | {
 _DIGITS = (
     r"(?<![\w.])[-−]?[$€£]?(?:[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+|(?=\.[0-9]))(?:\.[0-9]+)?"
 )
-_SPELT = rf"\b(?:(?:{_TENS.replace(' ', '|')})[- ](?:{'|'.join(_UNITS.split()[1:10])})|{'|'.join(_WORDS)})\b"
+_COMPOUND = rf"(?:{_TENS.replace(' ', '|')})[- ](?:{'|'.join(_UNITS.split()[1:10])})"
+_SPELT = rf"\b(?:{_COMPOUND}|{'|'.join(_WORDS)})\b"
 _NUMBER = re.compile(rf"{_DIGITS}(?:e[-+]?[0-9]+)?|{_SPELT}", re.I)
 
 
@@ -82,6 +83,8 @@ def read_choice(reply: str, choices: Sequence[str]) -> str | None:
 
 def read_number(reply: str) -> float | None:
     """The only number in the reply, in digits or in words; or the one that it opens with."""
+    if re.match(r"\s*1[.)] +\S", reply):  # the numbers of a list of steps are no answer
+        reply = re.sub(r"(?m)^\s*[0-9]+[.)] +", "", reply)
     text = read_text(reply)
     matches = list(_NUMBER.finditer(text))
     values = [_value(match[0]) for match in matches]

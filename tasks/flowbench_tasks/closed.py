@@ -28,7 +28,7 @@ AIF_SELECT = (
 
 
 class Closed(Task):
-    """A task whose replies are read as an option, as yes or no, or as a number, by the reference."""
+    """Replies are read as an option, as yes or no, or as a number, as the reference is."""
 
     scoring: Literal["reply", "probability"] = "reply"
     """Read the generated reply, or take the most probable of the possible answers."""
@@ -91,7 +91,7 @@ class MultipleChoice(Closed):
 
     def score(self, sample: Sample, reply: str) -> Score:
         """Saved answers may come without the options' texts; the letters still read."""
-        if not sample.choices and sample.references[:1] in zip("ABCDE"):
+        if not sample.choices and "".join(sample.references) in list("ABCDE"):
             sample = replace(sample, choices=("",) * 5)
         return super().score(sample, reply)
 
@@ -102,7 +102,7 @@ def options_text(choices: Sequence[str]) -> str:
 
 
 def split_options(text: str) -> tuple[str, list[str]]:
-    """A question and its options, written "(A) x", "A. x" or "A: x" in the order of the alphabet."""
+    """A question and its options, written "(A) x", "A. x" or "A: x" in alphabetical order."""
     for form in (r"\({}\)", r"(?<=\n){}[.:)]", r"(?<!\S){}:", r"(?<!\S){}\."):
         starts = list(re.finditer(form.format("A"), text))
         if not starts:

@@ -74,8 +74,7 @@ class RefCoco(Task):
                 "Say how the saved boxes are written: -T units=pixels or, with --data for the "
                 "pictures' sizes, -T units=unit or -T units=thousand."
             )
-        top = 1 if self.units == "unit" else 1000
-        return BoxUnits(*(length / top for length in sample.media[0].load().size))
+        return BoxUnits.up_to(1 if self.units == "unit" else 1000, sample.media[0].load().size)
 
 
 def _iou(first: Box, second: Box) -> float:

@@ -123,9 +123,10 @@ def _frame_rate(file: Path) -> float:
         raise SampleError(f"There is no video at {file}.")
     try:
         with av.open(file) as container:
-            return float(container.streams.video[0].guessed_rate or 0)
+            rate = container.streams.video[0].guessed_rate
     except (av.FFmpegError, IndexError) as error:
         raise SampleError(f"{file} is cut off, or is not a video: {error}") from None
+    return float(rate or 0)
 
 
 def _failing(key: str, reason: str) -> Media:

@@ -41,6 +41,4 @@ class Gemma3(Adapter):
         return {processor.tokenizer.convert_tokens_to_ids("<end_of_turn>")}
 
     def box_units(self, encoding: Encoding) -> BoxUnits:
-        """From 0 to 1000, y first."""
-        width, height = encoding.clips[0].size
-        return BoxUnits(width / 1000, height / 1000, y_first=True)
+        return BoxUnits.up_to(1000, encoding.clips[0].size, y_first=True)

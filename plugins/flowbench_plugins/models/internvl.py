@@ -47,5 +47,4 @@ class InternVL(Adapter):
         return {processor.tokenizer.convert_tokens_to_ids("<|im_end|>")}
 
     def box_units(self, encoding: Encoding) -> BoxUnits:
-        """From 0 to 1000."""
-        return BoxUnits(*(length / 1000 for length in encoding.clips[0].size))
+        return BoxUnits.up_to(1000, encoding.clips[0].size)

@@ -60,7 +60,7 @@ def patches_a_side(config: Any) -> int:
 
 
 def covered(config: Any) -> float:
-    """The share of a tile's side that whole patches cover: 27 of 14 pixels leave 6 of 384 unseen."""
+    """The share of a tile's side that patches cover: 27 of 14 pixels leave 6 of 384 unseen."""
     vision = config.vision_config
     return float(patches_a_side(config) * vision.patch_size / vision.image_size)
 

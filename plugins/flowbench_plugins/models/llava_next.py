@@ -21,8 +21,8 @@ class LlavaNext(Adapter):
         """A stretched thumbnail, then rows across all tiles, each ending in a newline."""
         config = encoding.config
         side, share = patches_a_side(config), covered(config)
-        thumbnail = View(*(strip(side, length * share) for length in clip.size))
-        return [thumbnail, View(*_canvas(config, clip.size), after_row=1)]
+        xs, ys = (strip(side, length * share) for length in clip.size)
+        return [View(xs, ys), View(*_canvas(config, clip.size), after_row=1)]
 
     def box_units(self, encoding: Encoding) -> BoxUnits:
         """From 0 to 1 over the picture padded to a square, as in LLaVA's training data."""

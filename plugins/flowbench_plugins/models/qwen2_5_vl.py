@@ -23,7 +23,7 @@ class Qwen25VL(Adapter):
         return self._size(processor.video_processor.size)
 
     def locate(self, encoding: Encoding) -> Layout:
-        """Stretched, row by row. A video's patch spans two frames; an odd count repeats the last."""
+        """Stretched, row by row. A video's patch spans two frames, or the odd last one."""
         vision = encoding.config.vision_config
         merge, span = vision.spatial_merge_size, vision.temporal_patch_size
         grids = encoding.inputs[

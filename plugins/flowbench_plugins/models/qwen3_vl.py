@@ -21,5 +21,4 @@ class Qwen3VL(Qwen25VL):
         return replace(feed, additions=additions)
 
     def box_units(self, encoding: Encoding) -> BoxUnits:
-        """From 0 to 1000."""
-        return BoxUnits(*(length / 1000 for length in encoding.clips[0].size))
+        return BoxUnits.up_to(1000, encoding.clips[0].size)

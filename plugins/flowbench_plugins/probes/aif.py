@@ -49,7 +49,7 @@ class Aif(Probe):
     ratio: float | None = Field(None, ge=0, le=1)
     """A fixed share of the patches, in place of a rule."""
     order: Order = "entropy"
-    """Which patches go first. All but the default are controls, at the ratio that AIF would choose."""
+    """Which patches go first. All but the default are controls, at the ratio that AIF chooses."""
     spare: float = Field(0.0, ge=0, le=1)
     """Never mask this share of the patches, those with the most attention. Not in the paper."""
     prune: bool = False

@@ -81,7 +81,7 @@ def accuracy(records: Sequence[Record], condition: str | None) -> Estimate | Non
 def claims(
     differences: Mapping[str, tuple[str, Sequence[Record], Any]],
 ) -> tuple[dict[str, Any], Table]:
-    """From equation -> (the difference in words, samples, its values), which the paper says is > 0."""
+    """From equation -> (a difference that the paper says is above 0: words, samples, values)."""
     values, rows = {}, []
     for equation, (words, records, paired) in differences.items():
         found = mean(records, paired) if records else None

@@ -16,7 +16,7 @@ from flowbench_plugins.probes.options import Flows, Several
 
 
 class Flow(Probe):
-    """Cut one flow of attention in a sliding window of layers, and see the answer's probability change."""
+    """Cut each flow of attention in a sliding window of layers; see the answer's probability."""
 
     name = "flow"
 

@@ -29,7 +29,7 @@ SCALES = (1, 1.2, 1.4, 1.6, 1.8, 2)
 
 
 class ViCrop(Probe):
-    """ViCrop (Zhang et al., 2025): crop where the question draws attention, and ask again with both."""
+    """ViCrop (Zhang et al., 2025): crop where the question draws attention, and ask again."""
 
     name = "vicrop"
     keep = "all"

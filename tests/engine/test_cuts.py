@@ -1,0 +1,141 @@
+"""Random edits, replayed and decoded, against whole passes with explicit masks."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import PICTURE, TWO_PICTURES, VIDEO
+from tiny_models import FAMILIES
+
+import flowbench
+from flowbench import GROUPS, Cut
+from flowbench.engine import attention
+from flowbench.testing import Literal
+
+SAMPLES = {sample.id: sample for sample in (PICTURE, TWO_PICTURES, VIDEO)}
+groups = st.sampled_from(list(GROUPS))
+cuts = st.tuples(
+    groups,
+    groups,
+    st.none() | st.sets(st.integers(0, 5)),
+    st.none() | st.sets(st.integers(0, 3), min_size=1),
+)
+edits = st.lists(st.lists(cuts, min_size=1, max_size=2), min_size=2, max_size=3)
+
+
+@cache
+def pair(model, kind):
+    return model.trace([SAMPLES[kind]])[0], Literal(model, SAMPLES[kind])
+
+
+def made(trace, edit):
+    return [Cut(trace.group(source), trace.group(target), *rest) for source, target, *rest in edit]
+
+
+def sweep(trace):
+    flows = [("image", "text"), ("image", "last"), ("text", "last"), ("last", "last")]
+    windows = [range(max(layer - 1, 0), layer + 2) for layer in range(6)]
+    return [made(trace, [(*flow, window)]) for flow in flows for window in windows]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@settings(max_examples=10)
+@given(
+    kind=st.sampled_from(list(SAMPLES)),
+    edits=edits,
+    tokens=st.lists(st.integers(0, 255), min_size=1, max_size=3),
+)
+def test_any_edit_scores_and_decodes_as_whole_passes_do(tiny, family, kind, edits, tokens):
+    trace, literal = pair(tiny(family), kind)
+    edits = [made(trace, edit) for edit in edits]
+    expected = [literal.logprobs(tokens, edit) for edit in edits]
+    np.testing.assert_allclose(trace.logprobs_under(edits, tokens), expected, atol=1e-4)
+    replies = trace.model.replies([trace.cut(*edit) for edit in edits])
+    assert [reply.tokens for reply in replies] == [literal.greedy(4, edit) for edit in edits]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_branches_of_several_pictures_decode_together_and_end_at_their_own_time(tiny, family):
+    samples = [
+        replace(sample, prompt="Why" + " so" * n, max_new_tokens=2 + 2 * n)
+        for sample, count in (
+            (PICTURE, 4),
+            (TWO_PICTURES, 2),
+            (VIDEO, 1),
+            (replace(PICTURE, media=()), 1),
+        )
+        for n in range(count)
+    ]
+    model = tiny(family)
+    traces = model.trace(samples)
+    masks = [
+        [Cut(t.patch_group(np.arange(len(t.patches)) % 2 == 0), t.group("after_image"))]
+        for t in traces
+    ]
+    plain, masked = (
+        model.replies(traces),
+        model.replies([t.cut(*m) for t, m in zip(traces, masks, strict=True)]),
+    )
+    for index, sample in enumerate(samples):
+        literal = Literal(model, sample)
+        assert plain[index].tokens == literal.generate(sample.max_new_tokens)
+        assert masked[index].tokens == literal.greedy(sample.max_new_tokens, masks[index])
+    assert plain != masked
+
+
+@pytest.mark.parametrize("family", ["smolvlm", "gemma3", "mllama"])
+def test_the_attention_that_a_gpu_uses_gives_the_same(tiny, family, monkeypatch):
+    trace, _ = pair(tiny(family), "two")
+    fused = trace.logprobs_under(sweep(trace), [1, 2, 3])
+    monkeypatch.setattr(attention, "attend", attention.attend_in_chunks)
+    again = trace.ask()
+    np.testing.assert_allclose(again.logprobs_under(sweep(again), [1, 2, 3]), fused, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+def test_a_window_that_cuts_nothing_changes_exactly_nothing(tiny, dtype):
+    trace, _ = pair(tiny("mllama", dtype=dtype), "picture")
+    no_picture_there = made(trace, [("image", "text", [2, 3])])
+    no_text_there = made(trace, [("text", "last", [1])])
+    acting = made(trace, [("image", "text", [1])])
+    plain, *same, changed = trace.logprobs_under(
+        [[], no_picture_there, no_text_there, acting], [5, 6]
+    )
+    assert (same == plain).all()
+    assert np.isfinite(changed).all() and (changed != plain).all()
+
+
+def test_a_long_answer_on_a_long_prompt_runs_in_chunks_with_the_same_numbers(tiny_folder):
+    sample, tokens = replace(PICTURE, prompt="word " * 580), [n % 250 for n in range(512)]
+    found, sizes = {}, {}
+    for memory in (2, 0.05):
+        model, layer_rows, head_rows = flowbench.load_model(tiny_folder(), memory=memory), [], []
+        [trace] = model.trace([sample])
+        model.decoder.layers[-1].register_forward_pre_hook(
+            lambda m, a, r=layer_rows: r.append(len(a[0]))
+        )
+        model.decoder.head.register_forward_pre_hook(lambda m, a, r=head_rows: r.append(len(a[0])))
+        found[memory] = trace.logprobs_under(sweep(trace)[4:15:2], tokens)
+        sizes[memory] = max(layer_rows), max(head_rows)
+    assert len(trace) > 3000
+    assert sizes[0.05][0] < sizes[2][0] and sizes[2][1] < len(tokens)
+    np.testing.assert_allclose(found[0.05], found[2], atol=1e-5)
+
+
+def test_windows_fork_only_where_they_first_differ(tiny):
+    trace, _ = pair(tiny(), "picture")
+    edits = [made(trace, [("image", "last", layers)]) for layers in ([0, 1], [0, 1, 2], [4, 5])]
+    shapes = []
+    layers = trace.model.decoder.layers
+    hooks = [
+        layer.register_forward_pre_hook(lambda m, a: shapes.append(a[0].shape[:2]))
+        for layer in layers
+    ]
+    trace.logprobs_under([[], *edits], [7])
+    for hook in hooks:
+        hook.remove()
+    assert shapes == [torch.Size([branches, 1]) for branches in (2, 2, 3, 3, 4, 4)]

@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+from support import PICTURE, TWO_PICTURES
+from tiny_models import FAMILIES
+
+from flowbench import Cut
+from flowbench.testing import Literal
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("sample", [PICTURE, TWO_PICTURES], ids=lambda sample: sample.id)
+def test_attention_equals_eager_attention_before_and_after_a_cut(tiny, family, sample):
+    model = tiny(family)
+    [trace], literal = model.trace([sample]), Literal(model, sample)
+    rows, cut = trace.group("after_image"), Cut(trace.group("object+1"), trace.group("after_image"))
+    for edit in ([], [cut]):
+        eager = literal.attention(edit)
+        expected = [
+            eager[n][rows.positions][:, trace.patches.position]
+            for n in model.cross_layers or range(6)
+        ]
+        np.testing.assert_allclose(
+            trace.cut(*edit).attention(rows, trace.group("patches")), expected, atol=1e-5
+        )
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_lens_at_the_last_layer_is_the_models_own_prediction(tiny, family):
+    model = tiny(family)
+    [trace] = model.trace([PICTURE])
+    *_, states = trace.hidden_states([len(trace) - 1])
+    top, _, probabilities = model.lens(states, range(256))
+    stock = Literal(model, PICTURE).logits().softmax(0)
+    assert top[0] == stock.argmax()
+    np.testing.assert_allclose(probabilities[0], stock[:256], atol=1e-6)

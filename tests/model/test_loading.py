@@ -1,0 +1,138 @@
+import json
+import os
+import shutil
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+import tiny_models
+from accelerate.hooks import attach_align_device_hook_on_blocks
+from safetensors.torch import load_file, save_file
+from support import FLOWBENCH
+
+import flowbench
+from flowbench import FlowbenchError, UsageError
+from flowbench.testing import check_model
+
+
+@pytest.mark.parametrize(
+    ("text_model", "reason"),
+    [
+        ({"model_type": "gemma2", "head_dim": 12}, "capped scores"),
+        ({"model_type": "granite", "embedding_multiplier": 1.0, "residual_multiplier": 1.0}, None),
+    ],
+)
+def test_attention_that_the_engine_cannot_reproduce_is_refused_by_name(
+    cli, tmp_path, text_model, reason
+):
+    folder = tiny_models.save("llava", tmp_path / "odd-model", **text_model)
+    status, _, err = cli(
+        "eval",
+        "--plugin",
+        "baseline",
+        "--task",
+        "demo",
+        "--limit",
+        1,
+        "--model",
+        folder,
+        "--out",
+        "run",
+    )
+    if reason is None:
+        assert status == 0
+    else:
+        assert status == 2 and "odd-model" in err and reason in err
+        assert not (tmp_path / "run").exists()
+
+
+def test_a_decoder_that_does_more_than_run_its_layers_is_refused(tiny_folder, monkeypatch):
+    from transformers.models.llama.modeling_llama import LlamaModel
+
+    def forward(self, *args, stock=LlamaModel.forward, **kwargs):
+        output = stock(self, *args, **kwargs)
+        output.last_hidden_state = output.last_hidden_state * 2
+        return output
+
+    monkeypatch.setattr(LlamaModel, "forward", forward)
+    with pytest.raises(UsageError, match="logits differ from the stock model's"):
+        flowbench.load_model(tiny_folder("llava"))
+
+
+def test_a_family_without_an_adapter_is_named_with_those_that_have_one(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "internvl_chat"}))
+    with pytest.raises(
+        UsageError, match=r"'internvl_chat'\. Supported: gemma3, .* Remote code is never run"
+    ):
+        flowbench.load_model(tmp_path)
+
+
+def test_remote_code_is_not_run(tiny_folder, tmp_path):
+    folder = shutil.copytree(tiny_folder(), tmp_path / "model")
+    (folder / "theirs.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    config = json.loads((folder / "config.json").read_text())
+    config["auto_map"] = dict.fromkeys(
+        ["AutoConfig", "AutoModelForImageTextToText"], "theirs.Model"
+    )
+    (folder / "config.json").write_text(json.dumps(config))
+    assert flowbench.load_model(folder).depth == 6
+    assert not (tmp_path / "ran").exists()
+
+
+def test_missing_weights_are_not_made_up(tiny_folder, tmp_path):
+    file = shutil.copytree(tiny_folder(), tmp_path / "model") / "model.safetensors"
+    save_file({key: value for key, value in load_file(file).items() if "layers.3" not in key}, file)
+    with pytest.raises(FlowbenchError, match="lacks 9 of the model's weights"):
+        flowbench.load_model(file.parent)
+
+
+@pytest.mark.parametrize("family", ["qwen3_vl", "mllama"])
+def test_the_engine_works_through_the_hooks_that_spread_a_model(tiny_folder, family):
+    model = flowbench.load_model(tiny_folder(family), device="auto")
+    blocks = {
+        name: "cpu" for name, part in model.module.named_modules() if part in model.decoder.layers
+    }
+    attach_align_device_hook_on_blocks(model.module, {"": "cpu", **blocks}, offload=False)
+    assert all(check.passed for check in check_model(model, ["stock", "flows, picture"]))
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        gated = "gated" in self.path
+        self.send_response(403 if gated else 404)
+        self.send_header("X-Error-Code", "GatedRepo" if gated else "RepoNotFound")
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    do_GET = do_HEAD
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("model", "task", "words"),
+    [
+        ("someone/gated", "demo", "Accept its licence"),
+        ("someone/missing", "demo", "neither a folder nor a model on the hub"),
+        (None, "pope", "Give --data"),
+    ],
+)
+def test_what_the_hub_will_not_give_is_explained(tiny_folder, tmp_path, model, task, words):
+    with HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path)}
+        command = [
+            *FLOWBENCH,
+            "eval",
+            "--plugin",
+            "aif",
+            "--task",
+            task,
+            "--model",
+            model or tiny_folder(),
+        ]
+        done = subprocess.run(command, env=os.environ | hub, capture_output=True, text=True)
+        server.shutdown()
+    assert done.returncode and words in done.stderr and "Traceback" not in done.stderr

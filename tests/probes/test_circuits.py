@@ -1,0 +1,136 @@
+from dataclasses import replace
+
+import definitions
+import numpy as np
+import pytest
+from support import PICTURE, VIDEO, questions
+from tiny_models import FAMILIES
+
+import flowbench
+from flowbench import NotApplicable, Record, Region
+from flowbench.testing import Literal, noise_picture
+from flowbench_plugins.probes import Ablation, Lens, circuits
+
+every_family = pytest.mark.parametrize("family", FAMILIES)
+with_patch_states = pytest.mark.parametrize("family", [f for f in FAMILIES if f != "mllama"])
+
+
+@pytest.fixture
+def case(tiny, family):
+    return tiny(family), VIDEO, Literal(tiny(family), VIDEO)
+
+
+@every_family
+def test_ablation_equals_replacing_the_stock_embeddings(case):
+    definitions.agrees_on_ablation(*case)
+
+
+@with_patch_states
+def test_injection_equals_replacing_the_stock_embeddings(case):
+    definitions.agrees_on_injection(*case)
+
+
+@with_patch_states
+def test_the_lens_reads_the_stock_hidden_states(case):
+    definitions.agrees_on_lens(*case)
+
+
+@every_family
+def test_knockout_equals_explicit_masks(case):
+    definitions.agrees_on_knockout(
+        *case, flows="object+1->last,context->question", layers=[(0, 2), (4, 5)], heads=[0, 3]
+    )
+
+
+def test_the_default_knockout_grid_equals_explicit_masks(tiny):
+    definitions.agrees_on_knockout(tiny(), PICTURE, Literal(tiny(), PICTURE))
+
+
+@every_family
+def test_gradients_agree_with_finite_differences(case):
+    definitions.agrees_on_sensitivity(*case, layers=[0, -1])
+
+
+def test_the_papers_ranges_stand_at_32_layers_and_scale():
+    assert list(circuits.stages(32).values()) == [
+        (0, 9),
+        (5, 14),
+        (11, 20),
+        (15, 24),
+        (21, 31),
+        (0, 31),
+    ]
+    assert circuits.stages(64)["middle"] == (22, 41)
+    assert all(
+        0 <= a <= b < depth for depth in range(1, 90) for a, b in circuits.stages(depth).values()
+    )
+
+
+def test_object_tokens_are_in_every_grid_of_the_frames_that_show_it(tiny):
+    sample = replace(PICTURE, media=(noise_picture(160, 160),), regions=(Region((61, 61, 79, 79)),))
+    [trace] = tiny().trace([sample])  # an 8 by 8 grid of four tiles, and a 4 by 4 thumbnail
+    assert [trace.object_patches(rings).sum() for rings in range(3)] == [1 + 1, 9 + 9, 25 + 16]
+    [trace] = tiny().trace([VIDEO])
+    assert set(trace.patches.frames[trace.object_patches(2), 0]) == {1, 2}
+
+
+@pytest.mark.parametrize(
+    ("family", "box"),
+    [("smolvlm", (300, 300, 400, 400)), ("llava", (0, 0, 10, 150)), ("mllama", (0, 151, 200, 190))],
+    ids=["outside", "cropped away", "on padding"],
+)
+def test_a_box_without_a_patch_gives_a_reason(tiny, family, box):
+    [trace] = tiny(family).trace([replace(PICTURE, regions=(Region(box),))])
+    with pytest.raises(NotApplicable, match="No patch shows the box"):
+        trace.object_patches()
+
+
+def test_the_vision_tower_runs_once_and_the_lens_reads_a_few_rows_at_a_time(tiny):
+    model, calls, rows, probe = tiny(), [], [], Ablation()
+    probe.prepare(model, [PICTURE], 0)
+    sample = replace(VIDEO, media=(replace(VIDEO.media[0], key="unseen"),))
+    with (
+        model.module.model.vision_model.register_forward_hook(lambda *_: calls.append(1)),
+        model.module.lm_head.register_forward_pre_hook(lambda m, a: rows.append(len(a[0]))),
+    ):
+        [trace] = model.trace([sample])
+        assert len(probe.run(trace).conditions) >= 4
+        Lens().run(trace)
+    assert len(calls) == 1 and max(rows) < len(trace)
+
+
+def test_the_mean_patch_does_not_depend_on_the_limit(tiny, tmp_path):
+    settings = {
+        "data": questions(tmp_path),
+        "model": tiny(),
+        "keep": "all",
+        "plugin_options": {"reference": 3},
+    }
+    short, long = (flowbench.evaluate("ablation", "custom", limit=n, **settings) for n in (1, 3))
+    assert short.samples[0].probe["kl"] == pytest.approx(long.samples[0].probe["kl"], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("values", "verdict"),
+    [
+        ([1, 2, 1, 2, 1], "holds"),
+        ([-1, -2, -1, -2, -1], "fails"),
+        ([1, -2, 3, -1, 1], "too few samples"),
+        ([1, 1.1, 1], "too few samples"),
+    ],
+)
+def test_a_claim_needs_an_interval_on_one_side(values, verdict):
+    records = [Record(id=str(n), group=str(n)) for n in range(len(values))]
+    found, _ = circuits.claims({"Eq. 5": ("a - b", records, np.array(values))})
+    assert found["claims"]["Eq. 5"]["verdict"] == verdict
+
+
+@pytest.mark.parametrize("probe", ["lens", "injection"])
+def test_a_family_without_patch_states_is_refused_before_anything_is_written(
+    cli, tiny_folder, tmp_path, probe
+):
+    status, _, err = cli(
+        "eval", "--plugin", probe, "--task", "demo", "--model", tiny_folder("mllama")
+    )
+    assert status == 2 and f"{probe} cannot run on mllama" in err
+    assert not (tmp_path / "runs").exists()

@@ -1,0 +1,129 @@
+import json
+
+import pytest
+from support import PICTURE, write_lines
+
+import flowbench
+from flowbench import Sample
+from flowbench_tasks import ChartQA, RefCoco
+
+
+def scored(task, pairs, tmp_path, **more):
+    rows = [
+        {"id": n, "prediction": reply, "references": [label]}
+        for n, (reply, label) in enumerate(pairs)
+    ]
+    return flowbench.score(task, write_lines(tmp_path / "replies.jsonl", rows), **more)
+
+
+@pytest.mark.parametrize(
+    ("task", "tolerance", "differing"),
+    [("textvqa", 1e-6, []), ("coco", 0.02, []), ("chartqa", 0, ["287"])],
+)
+def test_scores_agree_with_the_official_scorers(shared, task, tolerance, differing):
+    """ChartQA's row 287 replies "[No No No]" to the label "No". We read that as no."""
+    file = shared / "golden" / f"scores-{task}.jsonl"
+    expected = {
+        row["id"]: row["expected"] for row in map(json.loads, file.read_text().split("\n")[:-1])
+    }
+    run = flowbench.score(task, file)
+    assert len(run.samples) == len(expected)
+    assert [r.id for r in run.samples if abs(r.score - expected[r.id]) > tolerance] == differing
+
+
+def test_an_unreadable_reply_is_wrong_and_stays_in_every_denominator(tmp_path):
+    run = scored("pope", [("Yes.", "yes"), ("No", "no"), ("", "yes"), ("A dog", "no")], tmp_path)
+    values = {name: found.value for name, found in run.summary.metrics.items()}
+    assert values == {
+        "accuracy": 0.5,
+        "precision": 0.5,
+        "recall": 0.5,
+        "f1": 0.5,
+        "yes_ratio": 0.25,
+    }
+    assert run.summary.n_unreadable == 2
+
+
+def test_popes_figure_is_the_mean_of_its_subsets(shared, tmp_path):
+    replies = {"random-1": "Yes", "random-2": "No", "random-3": "Yes", "popular-1": "No"}
+    file = write_lines(
+        tmp_path / "r.jsonl", [{"id": k, "prediction": v} for k, v in replies.items()]
+    )
+    metrics = flowbench.score("pope", file, data=shared / "data/pope").summary.metrics
+    assert [
+        metrics[name].value for name in ("accuracy", "random/accuracy", "popular/accuracy")
+    ] == [0.5, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("reply", "label", "score", "correct"),
+    [
+        ("95.1", "100", 1, True),
+        ("100", "95.1", 0, False),
+        ("0.0", "0", 1, True),
+        ("0.01", "0", 0, False),
+        ("2011", "1990", 1, False),
+        ("1990.", "1990", 1, True),
+        ("70%", "70", 1, True),
+        ("70%", "0.7", 1, True),
+        ("1,250", "1250", 1, True),
+        ("1", "2019", 0, False),
+        ("No.", "No", 1, True),
+        ("It rose by 3.\n**FINAL ANSWER:** Western Cape.", "Western Cape", 1, True),
+    ],
+)
+def test_relaxed_accuracy_and_the_stricter_filter(reply, label, score, correct):
+    found = flowbench.Answer.scored(reply, ChartQA().score(Sample("", (), "", (label,)), reply))
+    assert (found.score, found.correct) == (score, correct)
+
+
+def test_cider_of_a_caption_does_not_depend_on_which_others_are_scored(shared, tmp_path):
+    rows = [
+        {"id": key, "prediction": "A kitchen with a table."} for key in ("37777", "17627", "41888")
+    ]
+    alone, among = (
+        flowbench.score(
+            "coco", write_lines(tmp_path / f"{n}.jsonl", rows[:n]), data=shared / "data/coco"
+        ).samples[0]
+        for n in (1, 3)
+    )
+    assert alone.score == among.score > 0.2 and alone.correct
+
+
+def test_letters_are_read_without_the_options_texts(tmp_path):
+    run = scored("mmstar", [("Answer: B", "B"), ("a person", "A")], tmp_path)
+    assert [(record.score, record.unreadable) for record in run.samples] == [(1, False), (0, True)]
+
+
+@pytest.mark.parametrize(
+    ("family", "reply"),
+    [
+        ("smolvlm", "[0.25, 0.2, 0.75, 0.8]"),
+        ("qwen3_vl", "[250, 200, 750, 800]"),
+        ("gemma3", "[200, 250, 800, 750]"),
+        ("qwen2_5_vl", "[36, 19, 108, 77]"),
+        ("llava", "[0.167, 0.2, 0.833, 0.8]"),
+        ("llava_next", "[0.25, 0.275, 0.75, 0.725]"),
+    ],
+)
+def test_a_box_is_converted_as_the_family_writes_it(tiny, family, reply):
+    units = tiny(family).trace([PICTURE])[0].scene.box_units
+    sample = Sample("", (), "", ("[50, 30, 150, 120]",), box_units=units)
+    assert RefCoco().score(sample, reply).details["iou"] > 0.98
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [
+        ([{"id": 1, "prediction": "a", "references": ["a"]}] * 2, "more than once"),
+        ([{"prediction": "a", "references": ["a"]}], "row 1 has no id"),
+        ([{"id": 1, "answer": "a"}], "no rows with an id and a prediction"),
+        ([{"id": 1, "prediction": "a", "references": "a"}], "must be a JSON list"),
+        ([{"id": "nope", "prediction": "a"}], "has no sample 'nope'"),
+    ],
+)
+def test_faults_in_saved_answers_are_named(cli, tmp_path, rows, words):
+    status, _, err = cli(
+        "score", "--task", "demo", "--predictions", write_lines(tmp_path / "r.jsonl", rows)
+    )
+    assert status == 1 and words in err

@@ -1,0 +1,59 @@
+"""The import rules of docs/architecture.md."""
+
+import ast
+import re
+import sys
+
+from support import ROOT
+
+import flowbench
+
+
+def imports(folder):
+    """Each file under the folder, with each module that it imports."""
+    found = []
+    for file in (ROOT / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                found += [(file.name, alias.name) for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                found.append((file.name, node.module))
+                if node.module == "flowbench":
+                    found += [
+                        (file.name, f"flowbench.{a.name}")
+                        for a in node.names
+                        if a.name not in flowbench.__all__
+                    ]
+    assert found
+    return found
+
+
+def test_the_engine_imports_only_torch_transformers_and_numpy():
+    allowed = {"torch", "transformers", "numpy", *sys.stdlib_module_names}
+    others = [pair for pair in imports("flowbench/engine") if pair[1].split(".")[0] not in allowed]
+    assert [pair for pair in others if not pair[1].startswith("flowbench.engine")] == []
+
+
+def test_plugins_import_only_what_flowbench_exports():
+    found = [pair for folder in ("plugins", "tasks", "examples") for pair in imports(folder)]
+    assert [
+        pair
+        for pair in found
+        if pair[1].startswith("flowbench.") and pair[1] != "flowbench.testing"
+    ] == []
+
+
+def test_probes_touch_neither_torch_nor_transformers():
+    found = imports("plugins/flowbench_plugins/probes")
+    assert [pair for pair in found if pair[1].split(".")[0] in ("torch", "transformers")] == []
+
+
+def test_the_host_imports_no_plugin():
+    assert [pair for pair in imports("flowbench") if pair[1].startswith("flowbench_")] == []
+
+
+def test_the_host_names_no_family_but_in_its_default_model():
+    family = re.compile(r"llava|qwen|gemma|llama|internvl|idefics|smolvlm(?!-256M)", re.IGNORECASE)
+    assert [
+        file.name for file in (ROOT / "flowbench").rglob("*.py") if family.search(file.read_text())
+    ] == []

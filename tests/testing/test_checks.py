@@ -1,0 +1,106 @@
+from dataclasses import replace
+
+import pytest
+from support import PICTURE, TWO_PICTURES
+from tiny_models import FAMILIES
+
+import flowbench
+from flowbench import Finding, Probe, Score, Task
+from flowbench.testing import check_model, check_probe, check_task
+from flowbench_plugins.models import Gemma3, InternVL, Qwen3VL, Qwen25VL, SmolVLM
+
+SETTINGS = [
+    *((family, {}) for family in FAMILIES),
+    ("idefics3", {"do_image_splitting": False}),
+    ("llava", {"do_pad": True, "prompt": "chat"}),
+    ("llava", {"prompt": "aif"}),
+    ("gemma3", {"do_pan_and_scan": True}),
+    ("internvl", {"crop_to_patches": False}),
+    ("internvl", {"max_patches": 2}),
+    ("qwen2_5_vl", {"max_pixels": 6400}),
+    ("qwen3_vl", {"video_as_pictures": True}),
+    ("qwen3_vl", {"dtype": "bfloat16"}),
+]
+
+
+def failures(model, only=()):
+    return {check.name: check.detail for check in check_model(model, only) if not check.passed}
+
+
+@pytest.mark.parametrize(("family", "options"), SETTINGS, ids=str)
+def test_every_family_conforms(tiny, family, options):
+    assert failures(tiny(family, **options)) == {}
+
+
+def shifted(self, encoding, locate=SmolVLM.locate):
+    layout = locate(self, encoding)
+    return replace(
+        layout,
+        patches=replace(
+            layout.patches, box=layout.patches.box[[-1, *range(len(layout.patches) - 1)]]
+        ),
+    )
+
+
+def short_span(self, encoding, locate=SmolVLM.locate):
+    layout = locate(self, encoding)
+    return replace(layout, spans=tuple(span[1:] for span in layout.spans))
+
+
+def flat_positions(self, feed, arguments, encoding):
+    return replace(feed, positions=feed.positions[:1].expand(3, -1))
+
+
+@pytest.mark.parametrize(
+    ("family", "adapter", "method", "broken", "caught_by"),
+    [
+        ("smolvlm", SmolVLM, "locate", shifted, "geometry, wide"),
+        ("smolvlm", SmolVLM, "locate", short_span, "isolation"),
+        ("qwen2_5_vl", Qwen25VL, "feed", flat_positions, "stock, picture"),
+        ("qwen3_vl", Qwen3VL, "feed", flowbench.Adapter.feed, "flows, picture"),
+        ("gemma3", Gemma3, "feed", flowbench.Adapter.feed, "stock, picture"),
+        ("internvl", InternVL, "stop_tokens", flowbench.Adapter.stop_tokens, "closing token"),
+    ],
+)
+def test_a_broken_adapter_is_caught(
+    tiny_folder, monkeypatch, family, adapter, method, broken, caught_by
+):
+    monkeypatch.setattr(adapter, method, broken)
+    found = failures(flowbench.load_model(tiny_folder(family)), [caught_by])
+    assert caught_by in found and "Error" not in found[caught_by]
+
+
+def test_the_command_prints_a_table_and_fails_when_a_check_does(cli, tiny_folder, monkeypatch):
+    status, out, _ = cli("check", "--model", tiny_folder())
+    assert status == 0 and "15 of 15 passed" in out
+    monkeypatch.setattr(SmolVLM, "locate", shifted)
+    status, out, _ = cli("check", "--model", tiny_folder())
+    assert status == 1 and "FAIL" in out
+
+
+def test_a_task_that_accepts_anything_is_caught():
+    class Lenient(Task):
+        name = "lenient"
+
+        def samples(self, data):
+            return [PICTURE]
+
+        def score(self, sample, reply):
+            return Score(1.0)
+
+    with pytest.raises(AssertionError, match="empty reply counts as right"):
+        check_task(Lenient())
+
+
+def test_a_probe_that_keeps_state_between_samples_is_caught(tiny):
+    seen = []
+
+    class Counting(Probe):
+        name = "counting"
+
+        def run(self, trace):
+            seen.append(trace)
+            return Finding(answer=str(len(seen)))
+
+    with pytest.raises(AssertionError, match="depend on the other samples"):
+        check_probe(Counting(), tiny(), [PICTURE, TWO_PICTURES])
