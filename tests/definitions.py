@@ -240,15 +240,12 @@ def agrees_on_sensitivity(model, sample, literal, layers):
         for keys, chosen in (("object", on_object), ("context", ~on_object)):
             nudge = torch.zeros(model.heads, n_keys)
             nudge[:, trace.patches.position[chosen]] = gradients[index][:, chosen]
-            step = 0.01 * nudge / nudge.norm()
-            layer = finding.values["layers"][index]
-            slope = (
-                nudged_logprob(literal, layer, step, token)
-                - nudged_logprob(literal, layer, -step, token)
-            ) / 0.02
-            assert math.isclose(
-                finding.values["norm"][keys][index], slope, rel_tol=0.02, abs_tol=1e-3
-            )
+            size = 0.01 / max(float(nudge.norm()), 1)
+            step, layer = size * nudge / nudge.norm(), finding.values["layers"][index]
+            up, down = (nudged_logprob(literal, layer, sign * step, token) for sign in (1, -1))
+            slope = (up - down) / (2 * size)
+            found = finding.values["norm"][keys][index]
+            assert math.isclose(found, slope, rel_tol=0.02, abs_tol=1e-3), (found, slope)
             rms = slope / math.sqrt(model.heads * chosen.sum())
             assert math.isclose(finding.values["rms"][keys][index], rms, rel_tol=0.02, abs_tol=1e-3)
 
@@ -280,7 +277,7 @@ def agrees_on_vicrop(model, sample):
         for one in (sample, replace(sample, prompt=probe.generic))
     )
     np.testing.assert_allclose(
-        finding.arrays["relative"], asked / np.maximum(generic, 1e-38), rtol=1e-3
+        finding.arrays["relative"], asked / np.where(generic, generic, np.inf), rtol=1e-3
     )
     picture = sample.media[0].load().frames[0]
     crop = picture.crop(finding.values["box"])

@@ -107,6 +107,8 @@ class Pass:
         """One layer. `which` names the branch whose cuts each row of `states` takes."""
         batch, decoder = self.batch, self.batch.decoder
         kind, cross = decoder.kinds[layer], batch.feeds[0].cross
+        if layer - 1 in self.rows.additions:
+            states = states + self.rows.additions[layer - 1].to(states.device)
         arguments: Mapping[str, Any] = {}
         if kind.cross:
             if cross is None:
@@ -130,10 +132,7 @@ class Pass:
                 return attention.attend(query, parts, scale)
             return attend(layer, query, parts, scale)
 
-        states = decoder.run_layer(layer, states, self._rotary[layer], attend_here, **arguments)
-        if layer in self.rows.additions:
-            states = states + self.rows.additions[layer].to(states.device)
-        return states
+        return decoder.run_layer(layer, states, self._rotary[layer], attend_here, **arguments)
 
     def biases(self, layer: int, which: Tensor | None = None) -> list[Tensor]:
         """For each part of the layer's keys: [branches or 1, heads or 1, rows, keys]."""
@@ -143,19 +142,18 @@ class Pass:
             return self._biases[signature]
         branches = batch.which if which is None else which
         lengths = batch.lengths[branches, None]
-        places = [*(store.places for store in batch.inherited), self.places]
-        if kind not in self._visible:
-            self._visible[kind] = (
-                [self._cross("visible")]
-                if kind.cross
-                else [sees(self.rows.places, keys, kind.window) for keys in places[:-1]]
-                + [sees(self.rows.places, self.places, kind.window, self.rows.blocks)]
-            )
-        visible = self._visible[kind]
         if kind.cross:
-            key_slots = [lengths + 2 + torch.arange(visible[0].shape[-1], device=lengths.device)]
+            n_keys = batch.cross[layer].keys.shape[2]
+            visible = [self._cross("visible")]
+            visible[0] = torch.nn.functional.pad(visible[0], (0, n_keys - visible[0].shape[-1]))
+            key_slots = [lengths + 2 + torch.arange(n_keys, device=lengths.device)]
         else:
-            key_slots = [_slots(keys, lengths) for keys in places]
+            rows, earlier = self.rows, [store.places for store in batch.inherited]
+            if kind not in self._visible:
+                own = sees(rows.places, self.places, kind.window, rows.blocks)
+                self._visible[kind] = [*(sees(rows.places, k, kind.window) for k in earlier), own]
+            visible = self._visible[kind]
+            key_slots = [_slots(keys, lengths) for keys in (*earlier, self.places)]
         row_slots, dtype = _slots(self.rows.places, lengths), batch.decoder.dtype
         shown = torch.zeros((), dtype=dtype, device=lengths.device)
         biases = [

@@ -33,7 +33,7 @@ class Feed:
     positions: Tensor
     """[rows], or [axes, rows]: rotary positions."""
     additions: Mapping[int, Tensor] = field(default_factory=dict)
-    """Layer -> [rows, hidden], added to that layer's output."""
+    """Layer -> [rows, hidden], added between that layer and the next."""
     blocks: Tensor | None = None
     """[rows]: rows with the same number see each other both ways. -1 is no block."""
     cross: CrossFeed | None = None

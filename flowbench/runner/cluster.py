@@ -1,8 +1,11 @@
 """Starts or joins a Ray cluster."""
 
 import os
+import secrets
+import signal
 import site
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,14 +13,16 @@ from unittest.mock import patch
 
 from flowbench.errors import FlowbenchError, UsageError
 
-# Ray reads these when it is imported. The second keeps a cluster that we start on the loopback.
-_PRIVATE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-
 
 @contextmanager
 def cluster(address: str | None) -> Iterator[dict[str, str]]:
     """Connect, and give the environment variables that workers need."""
-    with patch.dict(os.environ, _PRIVATE if address is None else {}):
+    private = {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: listen on the loopback only
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
+    with patch.dict(os.environ, private if address is None else {}):  # read when Ray is imported
         try:
             import ray
         except ImportError:
@@ -29,10 +34,11 @@ def cluster(address: str | None) -> Iterator[dict[str, str]]:
             return
         with tempfile.TemporaryDirectory() as home:
             try:
-                if address is None:
-                    yield _start(Path(home))
-                else:
-                    yield _join(address)
+                handler = signal.getsignal(signal.SIGTERM)
+                variables = _start(Path(home)) if address is None else _join(address)
+                if threading.current_thread() is threading.main_thread():
+                    signal.signal(signal.SIGTERM, handler)  # Ray puts its own in
+                yield variables
             finally:
                 ray.shutdown()
 

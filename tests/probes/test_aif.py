@@ -79,10 +79,10 @@ def test_the_oracle_is_right_where_any_ratio_is(tiny, tmp_path):
     settings = {
         "model": tiny(),
         "plugin_options": {"sweep": True},
-        "task_options": {"max_new_tokens": 2},
+        "task_options": {"max_new_tokens": 6},
     }
     first = flowbench.evaluate("aif", "custom", data=questions(tmp_path, 2, 1), **settings)
-    reply = first.samples[0].conditions["ratio 0.3"].prediction
+    reply = next(c.prediction for c in first.samples[0].conditions.values() if c.prediction)
     run = flowbench.evaluate(
         "aif", "custom", data=questions(tmp_path, 2, 1, answer=reply), **settings
     )

@@ -88,7 +88,7 @@ def test_a_box_without_a_patch_gives_a_reason(tiny, family, box):
 def test_the_vision_tower_runs_once_and_the_lens_reads_a_few_rows_at_a_time(tiny):
     model, calls, rows, probe = tiny(), [], [], Ablation()
     probe.prepare(model, [PICTURE], 0)
-    sample = replace(VIDEO, media=(replace(VIDEO.media[0], key="unseen"),))
+    sample = replace(VIDEO, prompt="So?" * 50, media=(replace(VIDEO.media[0], key="unseen"),))
     with (
         model.module.model.vision_model.register_forward_hook(lambda *_: calls.append(1)),
         model.module.lm_head.register_forward_pre_hook(lambda m, a: rows.append(len(a[0]))),

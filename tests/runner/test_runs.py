@@ -23,7 +23,7 @@ def evaluate(tiny, tmp_path):
             "model": tiny(),
             "out": tmp_path / "run",
             "quiet": True,
-            "task_options": {"max_new_tokens": 3},
+            "task_options": {"max_new_tokens": 6},
         }
         return flowbench.evaluate(plugin, "custom", **defaults | settings)
 
@@ -79,9 +79,9 @@ def test_the_filter_chooses_what_is_probed_and_not_what_is_counted(evaluate, mix
 
 
 def test_a_run_can_go_on_until_enough_are_kept(evaluate, mixed):
-    run = evaluate("sensitivity", data=mixed, until_kept=2)
-    assert run.summary.n_probed == 2 and run.summary.complete and 2 < run.summary.n < 12
-    assert evaluate("sensitivity", data=mixed, until_kept=2).samples == run.samples
+    run = evaluate("sensitivity", data=mixed, until_kept=3)
+    assert run.summary.n_probed == 3 and run.summary.complete and 3 < run.summary.n < 12
+    assert evaluate("sensitivity", data=mixed, until_kept=3).samples == run.samples
 
 
 def test_when_nothing_is_kept_it_says_why(evaluate):

@@ -52,7 +52,7 @@ class ViCrop(Probe):
         if len(trace.clips) != 1 or trace.clips[0].is_video:
             raise NotApplicable("ViCrop takes one picture.")
         asked, generic = self._attention(trace), self._attention(trace.ask(prompt=self.generic))
-        relative = asked / np.maximum(generic, np.finfo(np.float32).tiny)
+        relative = asked / np.where(generic > 0, generic, np.inf)  # 0 beyond a sliding window
 
         patches, picture = trace.patches, trace.clips[0].frames[0]
         finest = patches.cell[:, 0] == np.bincount(patches.cell[:, 0]).argmax()
