@@ -105,10 +105,6 @@ class Adapter(Plugin):
         """The decoder's cross-attention layers."""
         return ()
 
-    def stop_tokens(self, processor: Any) -> set[int]:
-        """Tokens that close a reply, beside those of the generation config."""
-        return set()
-
     def box_units(self, encoding: Encoding) -> BoxUnits:
         """How the family writes a box in the first picture. By default, from 0 to 1."""
         return BoxUnits.up_to(1, encoding.clips[0].size)

@@ -20,6 +20,12 @@ class Estimate:
     low: float | None = None
     high: float | None = None
 
+    def within(self, least: float, most: float = np.inf) -> "Estimate":
+        """With the interval cut to the values that are possible."""
+        if self.low is None or self.high is None:
+            return self
+        return Estimate(self.value, max(self.low, least), min(self.high, most))
+
     @property
     def percent(self) -> "Estimate":
         low, high = (None if end is None else 100 * end for end in (self.low, self.high))
@@ -52,14 +58,12 @@ def estimate(
     statistic: Callable[[Floats], Floats],
     tallies: ArrayLike,
     groups: Groups,
-    bounds: tuple[float, float] = (-np.inf, np.inf),
 ) -> Estimate:
     """`jackknife` for one number, such as F1 from counts of hits and misses."""
     value, half = jackknife(statistic, tallies, groups)
     if half is None or not np.isfinite(half):
         return Estimate(float(value))
-    low, high = np.clip([value - half, value + half], *bounds)
-    return Estimate(float(value), float(low), float(high))
+    return Estimate(float(value), float(value - half), float(value + half))
 
 
 def means(rows: ArrayLike, groups: Groups) -> list[Estimate]:

@@ -4,9 +4,8 @@ import ast
 import re
 import sys
 
-from support import ROOT
-
 import flowbench
+from support import ROOT
 
 
 def imports(folder):

@@ -4,11 +4,11 @@ import sys
 
 import pytest
 from PIL import Image
-from support import questions, write_video
 
 import flowbench
 from flowbench.model import loading
 from flowbench_tasks.demo import PHOTOS
+from support import questions, write_video
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,8 @@ def test_ask_takes_a_picture_or_a_video(cli, tiny_folder, tmp_path):
 def test_help_and_list_do_not_import_heavy_libraries():
     script = (
         "import sys; from flowbench.cli import main; main(['list']); main(['list', 'aif', 'lmms']);"
-        "print({'torch', 'transformers', 'datasets', 'scipy', 'pandas', 'matplotlib'} & set(sys.modules))"
+        "heavy = {'torch', 'transformers', 'datasets', 'scipy', 'pandas', 'matplotlib'};"
+        "print(heavy & set(sys.modules))"
     )
     out = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True

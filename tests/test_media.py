@@ -4,9 +4,9 @@ import zlib
 import numpy as np
 import pytest
 from PIL import Image
-from support import write_video
 
 from flowbench import Media, SampleError
+from support import write_video
 
 GREYS = np.kron([[0, 255, 128], [64, 192, 255]], np.ones((16, 16))).astype(np.uint8)
 PICTURE = Image.fromarray(GREYS).convert("RGB")

@@ -4,16 +4,16 @@ import json
 from dataclasses import replace
 from functools import cache
 
-import definitions
 import nbclient
 import nbformat
 import pytest
-from support import ROOT, SMOLVLM, SMOLVLM2, write_lines
 
+import definitions
 import flowbench
 from flowbench import Clip, Media, Region, Sample
 from flowbench.testing import Literal, check_model
 from flowbench_tasks.demo import PHOTOS
+from support import ROOT, SMOLVLM, SMOLVLM2, write_lines
 
 pytestmark = pytest.mark.weights
 CAT = Sample("cat", (Media.picture(PHOTOS / "cat.jpg"),), "Which animal is this?", max_new_tokens=2)
@@ -82,9 +82,9 @@ def test_tiled_aif_and_flow_equal_their_definitions():
     )
 
 
-def test_a_real_checkpoint_passes_the_quick_conformance_checks():
-    only = ["isolation", "closing token", "geometry, tall"]
-    assert [check.passed for check in check_model(real(UNTILED), only)] == [True] * 3
+def test_the_video_model_passes_the_conformance_checks_on_a_picture():
+    only = ["stock, picture", "flows, picture", "aif", "isolation", "geometry, tall"]
+    assert [check.passed for check in check_model(real(UNTILED, SMOLVLM2), only)] == [True] * 5
 
 
 def test_the_five_video_probes_equal_their_definitions():

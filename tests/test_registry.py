@@ -1,8 +1,8 @@
 import pytest
-from support import ROOT
 
 from flowbench import FlowbenchError, UsageError
 from flowbench.registry import Registry
+from support import ROOT
 
 TWIN = """
 from flowbench import Probe, hookimpl

@@ -4,6 +4,8 @@ The chat templates render what the published ones render for one user turn. Tile
 keep each family's awkward ratio, such as OneVision's odd grid that leaves pixels unseen.
 """
 
+import string
+
 import transformers as tf
 
 from flowbench.testing import save_tiny, tiny_tokenizer
@@ -90,7 +92,16 @@ PINPOINTS = {"image_grid_pinpoints": [[48, 96], [96, 48], [96, 96], [144, 48], [
 
 
 def _vicuna(name, config=None, text_model=None, **parts):
-    tokenizer = tiny_tokenizer(bos="<s>", image_token="<image>", video_token="<video>")
+    # Llama's own tokenizer class, which marks the start of a word and drops a leading space.
+    pieces = [f"<0x{byte:02X}>" for byte in range(256)]
+    pieces += [*string.ascii_letters, "▁", "<unk>", "<s>", "</s>"]
+    tokenizer = tf.LlamaTokenizer(
+        vocab={piece: index for index, piece in enumerate(pieces)},
+        merges=[],
+        pad_token="<pad>",
+        add_bos_token=True,
+        extra_special_tokens={"image_token": "<image>", "video_token": "<video>"},
+    )
     processor = getattr(tf, f"{name}Processor")(
         tokenizer=tokenizer,
         patch_size=8,

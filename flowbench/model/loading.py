@@ -46,6 +46,10 @@ def load_checkpoint(
         )
     except (OSError, ValueError) as error:
         raise FlowbenchError(f"Cannot load {checkpoint.source}: {error}") from error
+    if getattr(processor, "chat_template", None) is None:
+        raise UsageError(
+            f"{checkpoint.source} has no chat template. Use its instruction-tuned one."
+        )
     if found["missing_keys"]:
         raise FlowbenchError(
             f"{checkpoint.source} lacks {len(found['missing_keys'])} of the model's weights, such "

@@ -59,7 +59,7 @@ class Model:
         self.stop_tokens = {
             *(closing if isinstance(closing, list) else [closing]),
             processor.tokenizer.eos_token_id,
-            *adapter.stop_tokens(processor),
+            self.prompter.closing_token(),
         } - {None}
         self._scenes: WeakValueDictionary[Hashable, Scene] = WeakValueDictionary()
         self._latest: Scene | None = None
@@ -92,6 +92,11 @@ class Model:
             Trace(self, sample, *prompt, context)
             for sample, prompt, context in zip(samples, prompts, contexts, strict=True)
         ]
+
+    def forget(self) -> None:
+        """Drop what is kept of earlier pictures, as one must after changing the weights."""
+        self._scenes.clear()
+        self._latest = None
 
     def replies(self, traces: Sequence[Trace]) -> list[Reply]:
         """Each trace's `reply`, decoded together."""

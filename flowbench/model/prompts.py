@@ -30,7 +30,10 @@ class Prompter:
     @property
     def limit(self) -> int:
         """The most tokens that the model was made for."""
-        return int(self.config.get_text_config().max_position_embeddings)
+        config = self.config.get_text_config()
+        rope = getattr(config, "rope_parameters", None) or {}
+        stretch = rope["factor"] if rope.get("rope_type") == "linear" else 1
+        return int(config.max_position_embeddings * stretch)
 
     def text(self, sample: Sample, clips: Sequence[Clip]) -> str:
         """The whole prompt, with one marker for each picture or video."""
@@ -75,6 +78,18 @@ class Prompter:
         frame = layout.patches.media
         patches = replace(layout.patches, media=0 * frame, frames=np.column_stack([frame, frame]))
         return replace(layout, patches=patches)
+
+    def closing_token(self) -> int | None:
+        """The special token with which the chat template ends the model's turn, if it has one."""
+        turns = [
+            {"role": role, "content": [{"type": "text", "text": text}]}
+            for role, text in (("user", "Well?"), ("assistant", "ZEBRA"))
+        ]
+        after = self.processor.apply_chat_template(turns).partition("ZEBRA")[2].lstrip()
+        added = self.processor.tokenizer.get_added_vocab().items()
+        return next(
+            (token for text, token in added if text.strip() and after.startswith(text)), None
+        )
 
     def check_length(self, n_tokens: int) -> None:
         if n_tokens >= self.limit:

@@ -55,7 +55,7 @@ def timing(summary: Summary) -> Table:
 
 def scaled(summary: Summary, metric: str, value: Estimate | None) -> Estimate | None:
     """Shares are shown in percent."""
-    return value if value is None or _is_raw(summary, metric) else value.percent
+    return value if value is None or _is_raw(summary, metric) else value.within(-1, 1).percent
 
 
 def heading(summary: Summary, metric: str) -> str:

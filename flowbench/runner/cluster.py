@@ -21,6 +21,7 @@ def cluster(address: str | None) -> Iterator[dict[str, str]]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: listen on the loopback only
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_worker_niceness": "0",  # or any other job on the machine starves the workers
     }
     with patch.dict(os.environ, private if address is None else {}):  # read when Ray is imported
         try:

@@ -39,6 +39,7 @@ class Worker:
         self.job, self.model = job, model
         self.size = job.settings.batch_size
         self._previews: dict[Hashable, tuple[list[Preview], dict[str, bytes]]] = {}
+        model.forget()  # a file of the same name may have changed since
         model.seed = job.settings.seed
         job.probe.prepare(model, job.split, job.settings.seed)
         model.clock.take()

@@ -66,7 +66,6 @@ class _Checks:
         yield "stock, batch", self.batch
         yield "aif", self.masking
         yield "isolation", self.isolation
-        yield "closing token", self.closing
         shapes: dict[str, tuple[list[tuple[int, int]], int | None]] = {
             "wide": ([(1210, 410)], None),
             "tall": ([(370, 830)], None),
@@ -142,19 +141,6 @@ class _Checks:
         effect = np.abs(_logprobs(first.next_logits()) - _logprobs(second.next_logits())).max()
         one, other = (_logprobs(trace.cut(*cuts).next_logits()) for trace in (first, second))
         return self._close(one, other, effect=effect)
-
-    def closing(self) -> Verdict:
-        """The token with which the chat template ends the model's turn must end a reply."""
-        processor = self.model.prompter.processor
-        turns = [
-            {"role": role, "content": [{"type": "text", "text": text}]}
-            for role, text in (("user", "Well?"), ("assistant", "ZEBRA"))
-        ]
-        after = processor.apply_chat_template(turns).partition("ZEBRA")[2].strip()
-        if not after:
-            return True, "the template writes none"
-        token = self.model.tokens(after)[0]
-        return token in self.model.stop_tokens, processor.tokenizer.convert_ids_to_tokens(token)
 
     def geometry(self, sizes: list[tuple[int, int]], n_frames: int | None) -> Verdict:
         count = misplaced_patches(self.model, sizes, n_frames)

@@ -15,7 +15,7 @@ _TOKEN = re.compile(
     | \bcan(?=not\b) | \w+(?=n't\b) | n't\b | '(?:s|re|ve|ll|d|m)\b | \bo'\w+
     | \d+(?:[.,:]\d+)+(?:-\w+)* | \w+(?:[-/&]\w+|\.[a-z]\w*)*
     | \*+ | [!?]{2,} | [^\w\s.?!,:;'"`“”‘–—…\ufffd-]
-    """,  # noqa: RUF001
+    """,
     re.VERBOSE,
 )
 

@@ -34,7 +34,7 @@ def mean_of_ratios(records: Sequence[Record], above: ArrayLike, below: ArrayLike
         top, bottom, count = np.split(sums, 3)
         return (top / np.maximum(bottom, 1e-12)).sum(axis=0) / (count > 0).sum(axis=0)
 
-    found = statistics.estimate(average, np.hstack(columns), groups, bounds=(0, 1))
+    found = statistics.estimate(average, np.hstack(columns), groups).within(0, 1)
     if found.low is not None and found.low == found.high:  # no picture differs from another
         return statistics.share([found.value] * len(groups), groups)
     return found

@@ -8,13 +8,13 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import PICTURE, TWO_PICTURES, VIDEO
-from tiny_models import FAMILIES
 
 import flowbench
 from flowbench import GROUPS, Cut
 from flowbench.engine import attention
 from flowbench.testing import Literal
+from support import PICTURE, TWO_PICTURES, VIDEO
+from tiny_models import FAMILIES
 
 SAMPLES = {sample.id: sample for sample in (PICTURE, TWO_PICTURES, VIDEO)}
 groups = st.sampled_from(list(GROUPS))

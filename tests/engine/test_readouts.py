@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from support import PICTURE, TWO_PICTURES
-from tiny_models import FAMILIES
 
 from flowbench import Cut
 from flowbench.testing import Literal
+from support import PICTURE, TWO_PICTURES
+from tiny_models import FAMILIES
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -7,11 +7,9 @@ from pathlib import Path
 
 import lmms_eval
 import pytest
-from hub_copies import hub_copy
 from lmms_eval import evaluator
 from lmms_eval.tasks import TaskManager
 from PIL import Image
-from support import PICTURE, SMOLVLM, questions, write_lines, write_video
 
 import flowbench
 from flowbench import FlowbenchError, Sample, UsageError
@@ -21,6 +19,8 @@ from flowbench.lmms.model import ChatModel
 from flowbench.lmms.requests import generation
 from flowbench.testing import Literal, noise_picture
 from flowbench_tasks import ChartQA, Pope
+from hub_copies import hub_copy
+from support import PICTURE, SMOLVLM, questions, write_lines, write_video
 
 PACKAGE = Path(lmms_eval.__file__).parent
 
@@ -33,7 +33,7 @@ def in_lmms(task, model_args, include=None, **more):
         else their_tasks._manager()
     )
     found = evaluator.simple_evaluate(
-        "flowbench", model_args, [task], task_manager=manager, bootstrap_iters=0, **more
+        "flowbench", model_args, tasks=[task], task_manager=manager, bootstrap_iters=0, **more
     )
     rows = sorted(found["samples"][task], key=lambda row: row["doc_id"])
     return [row["filtered_resps"][0] for row in rows], found["results"][task]
@@ -137,12 +137,22 @@ def test_star_and_the_chain_of_thought_run_in_lmms_eval(cli, shared, tiny, tiny_
         assert metrics["accuracy,none"] == run.summary.metrics["accuracy"].value
 
 
-def own_task(folder, rows, more):
-    write_lines(folder / "rows.jsonl", rows)
-    (folder / "own.yaml").write_text(
-        f"task: own\ndataset_path: json\ndataset_kwargs: {{data_files: {{test: {folder / 'rows.jsonl'}}}}}\n"
-        f"test_split: test\ndoc_to_visual: file\ndoc_to_text: question\ndoc_to_target: answer\n{more}"
-    )
+def own_task(folder, row, settings):
+    """A task of lmms-eval's own kind, with one document."""
+    write_lines(folder / "rows.jsonl", [row])
+    (folder / "scorer.py").write_text("def score(document, replies): return {'one': 1}")
+    config = {
+        "task": "own",
+        "dataset_path": "json",
+        "dataset_kwargs": {"data_files": {"test": str(folder / "rows.jsonl")}},
+        "test_split": "test",
+        "doc_to_visual": "file",
+        "doc_to_text": "question",
+        "doc_to_target": "answer",
+        "metric_list": [{"metric": "one", "aggregation": "mean", "higher_is_better": True}],
+    }
+    lines = [f"{key}: {json.dumps(value)}" for key, value in (config | settings).items()]
+    (folder / "own.yaml").write_text("\n".join([*lines, "process_results: !function scorer.score"]))
     return folder
 
 
@@ -153,23 +163,17 @@ def test_a_video_and_until(tiny, tiny_folder, tmp_path):
     sample = Sample("0", (flowbench.Media.video(video, 2),), "What?", max_new_tokens=30)
     whole = tiny("qwen2_5_vl").trace([sample])[0].reply.text
     stop = next(letter for letter in whole[1:] if letter.isalnum() and letter != whole[0])
-    more = f"generation_kwargs: {json.dumps({'max_new_tokens': 30, 'until': [stop]})}\nprocess_results: !function scorer.score\n"
-    (tmp_path / "scorer.py").write_text(
-        "def score(doc, replies): return {'length': len(replies[0])}"
-    )
-    more += "metric_list: [{metric: length, aggregation: mean, higher_is_better: true}]"
-    folder = own_task(tmp_path, [{"file": str(video), "question": "What?", "answer": "a"}], more)
+    row = {"file": str(video), "question": "What?", "answer": "a"}
+    folder = own_task(tmp_path, row, {"generation_kwargs": {"max_new_tokens": 30, "until": [stop]}})
     replies, _ = in_lmms("own", f"pretrained={tiny_folder('qwen2_5_vl')},frames=2", folder)
     assert replies == [whole.partition(stop)[0].strip()]
 
 
 def test_log_likelihoods_are_the_stock_models_mean_loss(tiny, tiny_folder, tmp_path):
     noise_picture(200, 150).load().frames[0].save(tmp_path / "a.png")
-    rows = [{"file": str(tmp_path / "a.png"), "question": PICTURE.prompt, "answer": "A cat"}]
-    more = "output_type: loglikelihood\nmetric_list: [{metric: perplexity, aggregation: mean, higher_is_better: false}]"
-    [(loss, greedy)], _ = in_lmms(
-        "own", f"pretrained={tiny_folder()}", own_task(tmp_path, rows, more), force_simple=True
-    )
+    row = {"file": str(tmp_path / "a.png"), "question": PICTURE.prompt, "answer": "A cat"}
+    folder = own_task(tmp_path, row, {"output_type": "loglikelihood"})
+    [(loss, greedy)], _ = in_lmms("own", f"pretrained={tiny_folder()}", folder, force_simple=True)
     assert loss == pytest.approx(
         -Literal(tiny(), PICTURE).logprobs(tiny().tokens(" A cat")).mean(), abs=1e-4
     )

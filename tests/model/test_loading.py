@@ -6,14 +6,14 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-import tiny_models
 from accelerate.hooks import attach_align_device_hook_on_blocks
 from safetensors.torch import load_file, save_file
-from support import FLOWBENCH
 
 import flowbench
+import tiny_models
 from flowbench import FlowbenchError, UsageError
 from flowbench.testing import check_model
+from support import FLOWBENCH
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,11 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import PICTURE, TWO_PICTURES, VIDEO
-from tiny_models import FAMILIES
 
 from flowbench import SampleError
 from flowbench.testing import Literal, noise_picture
+from support import PICTURE, TWO_PICTURES, VIDEO
+from tiny_models import FAMILIES
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -102,3 +102,14 @@ def test_with_candidates_the_reply_is_the_likeliest(tiny, family, candidates):
     assert trace.reply.text == max(
         candidates, key=lambda text: literal.logprobs(trace.tokens_of(text)).sum()
     )
+
+
+@pytest.mark.parametrize(
+    ("family", "token"),
+    [("gemma3", "<end_of_turn>"), ("internvl", "<|im_end|>"), ("llava_onevision", "<|im_end|>")],
+)
+def test_the_templates_end_of_turn_ends_a_reply_though_the_config_omits_it(tiny, family, token):
+    model = tiny(family)
+    [closing] = model.tokens(token)
+    assert model.stop_tokens == {closing, model.module.generation_config.eos_token_id}
+    assert len(model.stop_tokens) == 2

@@ -1,15 +1,15 @@
 from dataclasses import replace
 
-import definitions
 import numpy as np
 import pytest
 import torch
-from support import PICTURE, TWO_PICTURES, VIDEO, questions
-from tiny_models import FAMILIES
 
+import definitions
 import flowbench
 from flowbench.testing import Literal
 from flowbench_plugins.probes.aif import Aif, count
+from support import PICTURE, TWO_PICTURES, VIDEO, questions
+from tiny_models import FAMILIES
 
 
 @pytest.mark.parametrize("family", FAMILIES)

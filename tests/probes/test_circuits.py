@@ -1,15 +1,15 @@
 from dataclasses import replace
 
-import definitions
 import numpy as np
 import pytest
-from support import PICTURE, VIDEO, questions
-from tiny_models import FAMILIES
 
+import definitions
 import flowbench
 from flowbench import NotApplicable, Record, Region
 from flowbench.testing import Literal, noise_picture
 from flowbench_plugins.probes import Ablation, Lens, circuits
+from support import PICTURE, VIDEO, questions
+from tiny_models import FAMILIES
 
 every_family = pytest.mark.parametrize("family", FAMILIES)
 with_patch_states = pytest.mark.parametrize("family", [f for f in FAMILIES if f != "mllama"])

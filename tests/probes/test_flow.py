@@ -1,18 +1,18 @@
 import math
 from dataclasses import replace
 
-import definitions
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from support import PICTURE, TWO_PICTURES, questions
-from tiny_models import FAMILIES
 
+import definitions
 import flowbench
 from flowbench import Record, Run
 from flowbench.records import Manifest
 from flowbench.run import arrays_file
 from flowbench_plugins.probes.flow import Flow
+from support import PICTURE, TWO_PICTURES, questions
+from tiny_models import FAMILIES
 
 
 @pytest.mark.parametrize("family", FAMILIES)

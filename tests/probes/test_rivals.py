@@ -1,13 +1,13 @@
-import definitions
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import PICTURE
-from tiny_models import FAMILIES
 
+import definitions
 from flowbench_plugins.probes.vcd import Vcd
 from flowbench_plugins.probes.vicrop import crop_box
+from support import PICTURE
+from tiny_models import FAMILIES
 
 
 def test_vcd_equals_two_whole_passes_a_token(tiny):

@@ -7,13 +7,13 @@ import shutil
 import pytest
 from PIL import Image, ImageStat
 from playwright.sync_api import expect, sync_playwright
-from support import ROOT, questions, write_lines, write_video
 
 import flowbench
 from flowbench.records import Answer
 from flowbench.registry import registry
 from flowbench.report.page import render_page
 from flowbench.testing import noise_picture
+from support import ROOT, questions, write_lines, write_video
 
 NASTY = '</script><img src=x onerror="window.hacked=1"><b>[red]bold[/red]</b>'
 

@@ -3,12 +3,12 @@ import io
 
 import pytest
 from scipy import stats
-from support import write_lines
 
 import flowbench
 from flowbench import Estimate, Table
 from flowbench.report.export import as_csv, as_latex, as_markdown
 from flowbench.report.terminal import show_pieces
+from support import write_lines
 
 FIRST, SECOND = [1, 0, 0, 1, 0, 0, 1, 0], [1, 1, 1, 1, 0, 1, 0, 1]
 

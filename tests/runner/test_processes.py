@@ -10,9 +10,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import FLOWBENCH, questions
 
 import flowbench
+from support import FLOWBENCH, questions
 
 PLUGIN = Path(__file__).with_name("slow_plugin.py")
 

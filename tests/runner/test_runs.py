@@ -5,12 +5,12 @@ from itertools import count
 
 import pytest
 import torch
-from support import ROOT, questions, write_lines
 
 import flowbench
 from flowbench import FlowbenchError, UsageError
 from flowbench.runner.folder import open_folder
 from flowbench_plugins.probes import Aif
+from support import ROOT, questions, write_lines
 
 
 @pytest.fixture

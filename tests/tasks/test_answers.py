@@ -115,14 +115,14 @@ def test_options_are_found_as_each_benchmark_writes_them(text):
 
 words = st.sampled_from(
     [
-        *"AaBb().:,-−%$*\n 0ıſİ٣",
+        *"AaBb().:,-−%$*\n 0\u0131\u017fİ٣",
         "yes",
         "no",
         "answer",
         "is",
         "1e999",
         "six",
-        "ſix",
+        "\u017fix",
         "1,000",
         "Option",
     ]

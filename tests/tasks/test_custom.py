@@ -6,11 +6,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
-from support import write_lines, write_video
 
 from flowbench import FlowbenchError, Region
 from flowbench.runner.job import read_split
 from flowbench_tasks import Custom
+from support import write_lines, write_video
 
 CLEAN = 'id,image,question,answer\n007,pics/a.png,"Well, what?",NA\n8,pics/b.png,Où?,None\n'
 EXPECTED = [("007", "pics/a.png", "Well, what?", ("NA",)), ("8", "pics/b.png", "Où?", ("None",))]

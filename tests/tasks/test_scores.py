@@ -1,11 +1,11 @@
 import json
 
 import pytest
-from support import PICTURE, write_lines
 
 import flowbench
 from flowbench import Sample
 from flowbench_tasks import ChartQA, RefCoco
+from support import PICTURE, write_lines
 
 
 def scored(task, pairs, tmp_path, **more):

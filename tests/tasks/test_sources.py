@@ -1,12 +1,12 @@
 import shutil
 
 import pytest
-from hub_copies import hub_copy
 
 import flowbench
 from flowbench import FlowbenchError
 from flowbench.registry import registry
 from flowbench.testing import check_task
+from hub_copies import hub_copy
 
 POPE = [{"question_id": str(n), "question": "Is there a cat?", "answer": "yes"} for n in range(3)]
 SEED = {f"choice_{letter}": letter * 2 for letter in "ABCD"}

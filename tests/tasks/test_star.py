@@ -6,13 +6,13 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
-from support import write_video
 
 import flowbench
 from flowbench import FlowbenchError, Media, UsageError
 from flowbench.runner.job import read_split
 from flowbench.testing import check_task
 from flowbench_tasks import Star
+from support import write_video
 
 
 def record(number=1, video="V", frames=range(1, 21), box=(8, 8, 24, 24), **changes):

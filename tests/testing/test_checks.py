@@ -1,13 +1,13 @@
 from dataclasses import replace
 
 import pytest
-from support import PICTURE, TWO_PICTURES
-from tiny_models import FAMILIES
 
 import flowbench
 from flowbench import Finding, Probe, Score, Task
 from flowbench.testing import check_model, check_probe, check_task
-from flowbench_plugins.models import Gemma3, InternVL, Qwen3VL, Qwen25VL, SmolVLM
+from flowbench_plugins.models import Gemma3, Qwen3VL, Qwen25VL, SmolVLM
+from support import PICTURE, TWO_PICTURES
+from tiny_models import FAMILIES
 
 SETTINGS = [
     *((family, {}) for family in FAMILIES),
@@ -59,7 +59,6 @@ def flat_positions(self, feed, arguments, encoding):
         ("qwen2_5_vl", Qwen25VL, "feed", flat_positions, "stock, picture"),
         ("qwen3_vl", Qwen3VL, "feed", flowbench.Adapter.feed, "flows, picture"),
         ("gemma3", Gemma3, "feed", flowbench.Adapter.feed, "stock, picture"),
-        ("internvl", InternVL, "stop_tokens", flowbench.Adapter.stop_tokens, "closing token"),
     ],
 )
 def test_a_broken_adapter_is_caught(
@@ -72,7 +71,7 @@ def test_a_broken_adapter_is_caught(
 
 def test_the_command_prints_a_table_and_fails_when_a_check_does(cli, tiny_folder, monkeypatch):
     status, out, _ = cli("check", "--model", tiny_folder())
-    assert status == 0 and "15 of 15 passed" in out
+    assert status == 0 and "14 of 14 passed" in out
     monkeypatch.setattr(SmolVLM, "locate", shifted)
     status, out, _ = cli("check", "--model", tiny_folder())
     assert status == 1 and "FAIL" in out

@@ -3,7 +3,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from flowbench import Adapter, BoxUnits, Encoding, Feed, Layout, View, strip
+from flowbench import Adapter, BoxUnits, Clip, Encoding, Feed, Layout, View, strip
 
 
 class Gemma3(Adapter):
@@ -21,10 +21,8 @@ class Gemma3(Adapter):
         media = []
         for clip in encoding.clips:
             views = [View.stretched(clip.size, side, side)]
-            # The processor drops the number of crops from its output, so ask for this picture's.
-            alone = self.process(encoding.processor, encoding.processor.boi_token, [clip])
+            crops = self._crops(encoding, clip)
             length, axis = max(clip.size), "xs" if clip.size[0] >= clip.size[1] else "ys"
-            crops = len(alone["pixel_values"]) - 1
             for crop in range(crops):
                 step = math.ceil(length / crops)
                 extent = strip(side, min((crop + 1) * step, length), crop * step)
@@ -37,8 +35,12 @@ class Gemma3(Adapter):
         patch = encoding.inputs["token_type_ids"][0].to(feed.positions.device) == 1
         return replace(feed, blocks=(~patch).cumsum(0).masked_fill(~patch, -1))
 
-    def stop_tokens(self, processor: Any) -> set[int]:
-        return {processor.tokenizer.convert_tokens_to_ids("<end_of_turn>")}
-
     def box_units(self, encoding: Encoding) -> BoxUnits:
         return BoxUnits.up_to(1000, encoding.clips[0].size, y_first=True)
+
+    def _crops(self, encoding: Encoding, clip: Clip) -> int:
+        """The processor's output does not say whose crops are whose, so ask about this picture."""
+        if len(encoding.inputs["pixel_values"]) == len(encoding.clips):
+            return 0
+        alone = self.process(encoding.processor, encoding.processor.boi_token, [clip])
+        return len(alone["pixel_values"]) - 1

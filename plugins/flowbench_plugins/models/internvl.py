@@ -43,8 +43,5 @@ class InternVL(Adapter):
             media.append(views)
         return Layout.of(encoding.placeholders, media)
 
-    def stop_tokens(self, processor: Any) -> set[int]:
-        return {processor.tokenizer.convert_tokens_to_ids("<|im_end|>")}
-
     def box_units(self, encoding: Encoding) -> BoxUnits:
         return BoxUnits.up_to(1000, encoding.clips[0].size)

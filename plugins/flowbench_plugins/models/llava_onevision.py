@@ -38,9 +38,6 @@ class LlavaOnevision(LlavaNext):
     def box_units(self, encoding: Encoding) -> BoxUnits:
         return Adapter.box_units(self, encoding)
 
-    def stop_tokens(self, processor: Any) -> set[int]:
-        return {processor.tokenizer.convert_tokens_to_ids("<|im_end|>")}
-
 
 def _resampled(cells: Any, count: int) -> Any:
     """Bilinear resampling reads the two cells on either side of each new centre."""

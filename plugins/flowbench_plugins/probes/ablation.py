@@ -76,7 +76,7 @@ class Ablation(Probe):
         for name in dict.fromkeys(name for record in records for name in record.conditions):
             own = [record for record in records if name in record.conditions]
             tokens = round(circuits.mean(own, [r.found["replaced"][name] for r in own]).value)
-            divergence = circuits.mean(own, [record.found["kl"][name] for record in own])
+            divergence = circuits.mean(own, [record.found["kl"][name] for record in own]).within(0)
             rows.append([name, tokens, circuits.accuracy(own, name), divergence, len(own)])
         left_out = sorted({name for record in records for name in record.found["left_out"]})
         excess = [r.found["kl"]["object"] - r.found["kl"][MATCHED] for r in records]

@@ -25,7 +25,7 @@ def change(differences: NDArray[Any], *, normalised: bool = True) -> Floats:
 def words(pieces: Sequence[str]) -> Iterator[tuple[str, slice]]:
     """Each word in lower case, and its tokens."""
     ends = np.cumsum([len(piece) for piece in pieces])
-    for word in re.finditer(r"[^\W_]+(?:['’.,-][^\W_]+)*", "".join(pieces)):  # noqa: RUF001
+    for word in re.finditer(r"[^\W_]+(?:['’.,-][^\W_]+)*", "".join(pieces)):
         first, final = np.searchsorted(ends, [word.start() + 1, word.end()]).tolist()
         yield word[0].lower(), slice(first, final + 1)
 

@@ -66,7 +66,12 @@ class Injection(Probe):
             circuits.accuracy(records, "wrong name"),
         ]
         rows: list[list[Any]] = [
-            [name, accuracy, circuits.mean(records, chance[name]).percent, len(records)]
+            [
+                name,
+                accuracy,
+                circuits.mean(records, chance[name]).within(0, 1).percent,
+                len(records),
+            ]
             for name, accuracy in zip(RUNS, accuracies, strict=True)
         ]
         gain = chance["right name"] - chance["plain"]

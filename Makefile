@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test bench docs
+
+demo: .venv/.base
+	$(BIN)/flowbench eval --plugin aif --task demo
+
+test: .venv/.full
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/pytest -n 2 --dist loadfile
+
+bench: .venv/.full
+	$(BIN)/pip install --quiet -e '.[bench]'
+	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: .venv/.base
+	$(BIN)/python docs/generate.py > docs/options.md
+
+$(BIN)/pip:
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "flowbench needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.base: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet -e .
+	touch $@
+
+.venv/.full: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet -e '.[dev,lmms,ray]'
+	touch $@ .venv/.base

@@ -1,0 +1,1 @@
+"""flowbench beside its peers. Run `python -m benchmarks --help`."""

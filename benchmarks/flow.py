@@ -1,0 +1,119 @@
+"""A whole flow sweep: four flows, a window at every layer. No side pays for the vision tower."""
+
+import time
+from contextlib import nullcontext
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from benchmarks import subjects
+from benchmarks.nnsight_flow import Sweep
+from benchmarks.timing import Side, race
+from flowbench import Cut
+from flowbench.engine.clean import clean_pass
+from flowbench.engine.context import Branch
+from flowbench.testing import Literal
+
+FLOWS = [("image", "text"), ("image", "last"), ("text", "last"), ("last", "last")]
+
+
+def tables(options):
+    model = subjects.smolvlm(options, subjects.TILED)
+    [trace] = model.trace([subjects.CAT])
+    yield sweep("SmolVLM-256M", trace, 16, 9, options.repeats)
+    yield sweep("SmolVLM-256M", trace, 100, 9, options.repeats, peers=False)
+
+
+def windows_of(depth, k):
+    return [range(max(layer - k // 2, 0), min(layer + k // 2 + 1, depth)) for layer in range(depth)]
+
+
+def edits_of(trace, windows):
+    return [[Cut(trace.group(a), trace.group(b), w)] for a, b in FLOWS for w in windows]
+
+
+def sweep(name, trace, length, k, repeats, peers=True):
+    model, tokens = trace.model, subjects.answer(trace, length)
+    windows, literal = windows_of(model.depth, k), Literal(model, trace.sample)
+    edits = edits_of(trace, windows)
+    literal.logits()  # encodes the picture
+    # The slow sides do these: a token from the middle of the answer, so that its cost is the mean.
+    picked, token = [(0, 1), (2, model.depth - 2)], length // 2
+    scale = len(edits) * length / len(picked)
+
+    def ours():
+        found = read_prompt(trace).logprobs_under([[], *edits], tokens)
+        return found[1:].reshape(len(FLOWS), len(windows), -1)
+
+    def without_onednn():
+        kernels, model.decoder.kernels = model.decoder.kernels, nullcontext()
+        found, model.decoder.kernels = ours(), kernels
+        return found
+
+    def definition():
+        logits = (literal.logits(tokens[:token], edits[f * len(windows) + w]) for f, w in picked)
+        return [float(one.log_softmax(0)[tokens[token]]) for one in logits]
+
+    def agree(first, *others):
+        tolerance = 1e-3 if model.dtype == "float32" else 0.5
+        sampled = [first[f, w, token] for f, w in picked]
+        return all(
+            np.allclose(o, sampled if isinstance(o, list) else first, atol=tolerance, rtol=0)
+            for o in others
+        )
+
+    sides = [Side("flowbench", ours), Side("the definition", definition, scale)]
+    if peers:
+        theirs = Sweep(model, trace, tokens)
+        sides += [
+            Side(
+                "nnsight, a pass a token",
+                lambda: [theirs.one_pass(FLOWS[f], windows[w], token) for f, w in picked],
+                scale,
+            ),
+            Side("nnsight, fastest exact form", lambda: theirs.fastest(FLOWS, windows)),
+            Side("flowbench on torch's default kernels", without_onednn),
+        ]
+    table = race(f"Flow sweep, {name}: {len(trace)} + {length} tokens", sides, repeats, agree)
+    work, rate = arithmetic(trace, length, windows), multiply_rate(model)
+    limit = [f"the limit: {work / 1e9:.0f} GFLOP at {rate / 1e9:.0f} GFLOP/s", work / rate]
+    table.rows.append(
+        [*limit, f"flowbench takes {table.rows[0][1] * rate / work:.2f} times it", ""]
+    )
+    return table
+
+
+def read_prompt(trace):
+    """The clean pass over the whole prompt, from the vision tower's output."""
+    [context] = clean_pass(trace.model.decoder, [Branch(trace.context.feed, None)])
+    return replace(trace, context=context)
+
+
+def arithmetic(trace, length, windows):
+    """The operations of the clean pass, and of each distinct row in the layers that cuts reach."""
+    decoder, keys = trace.model.decoder, len(trace) + length / 2
+    weights = sum(weight.numel() for weight in decoder.layers[0].parameters())
+    hidden = decoder.head.in_features
+    states = sum(
+        len({(w[0], min(w[-1], layer)) for w in windows if w[0] <= layer})
+        for layer in range(decoder.depth)
+    )
+    rows = 4 * length + (len(trace) - trace.scene.length + length - 1)
+    replayed = states * rows * (2 * weights + 4 * keys * hidden)
+    clean = decoder.depth * (len(trace) + length) * (2 * weights + 2 * keys * hidden)
+    return clean + replayed + (4 * len(windows) + 1) * length * 2 * decoder.head.weight.numel()
+
+
+@torch.no_grad()
+def multiply_rate(model):
+    """The best of many tries at one of the model's own large products, with either kernel."""
+    layer, best = model.decoder.layers[0].mlp.up_proj, 0
+    rows = torch.randn(1536, layer.in_features).to(layer.weight)
+    for kernels in (nullcontext(), model.decoder.kernels):
+        for _ in range(30 if layer.in_features < 1000 else 3):
+            start = time.perf_counter()
+            with kernels:
+                layer(rows)[0, 0].item()
+            best = max(best, 2 * len(rows) * layer.weight.numel() / (time.perf_counter() - start))
+    return best

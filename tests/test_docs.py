@@ -1,0 +1,54 @@
+import re
+import runpy
+import shlex
+
+import pytest
+
+from flowbench.cli.parser import build_parser
+from flowbench.plugin import parse_options
+from flowbench.registry import registry
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def test_the_option_tables_are_up_to_date():
+    sections = runpy.run_path(ROOT / "docs/generate.py")["sections"]()
+    assert (ROOT / "docs/options.md").read_text() == "\n".join(sections), "run `make docs`"
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_command_in_the_manual_has_valid_names_and_options():
+    text = "\n".join(page.read_text() for page in PAGES).replace("\\\n", " ")
+    plugins = registry(ROOT / "examples/blind.py")
+    commands = re.findall(
+        r"(?:^|`)flowbench ((?:eval|ask) [^`\n]*--plugin[^`\n]*)", text, re.MULTILINE
+    )
+    for command in commands:
+        given = build_parser().parse_args(shlex.split(command, comments=True))
+        if given.plugin != "halves":
+            plugins.probes[given.plugin].configure(parse_options(given.plugin_options))
+        for name in ",".join(getattr(given, "task", [])).split(","):
+            if name and name != "colours" and not name.startswith("lmms:"):
+                options = parse_options(given.task_options).items()
+                plugins.tasks[name].configure(
+                    {
+                        k.removeprefix(f"{name}."): v
+                        for k, v in options
+                        if "." not in k.removeprefix(f"{name}.")
+                    }
+                )
+    assert len(commands) > 20
+
+
+def test_the_tutorial_shows_the_example_package_as_it_is():
+    tutorial = (ROOT / "docs/plugins.md").read_text()
+    package = ROOT / "examples/flowbench-example/flowbench_example"
+    assert all(file.read_text() in tutorial for file in package.glob("*.py"))
+    assert len((package / "halves.py").read_text().splitlines()) < 30
