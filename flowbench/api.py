@@ -84,13 +84,11 @@ def evaluate_tasks(
         )
     shared["load"] = [Path(file).absolute() for file in shared["load"]]
     shared["keep"] = shared["keep"] or registry(*shared["load"]).probes[shared["plugin"]].keep
-    jobs = [
-        plan_job(
-            _settings(task=task, data=data, task_options=options, model=str(model), **shared),
-            loaded.checkpoint if loaded else None,
-        )
-        for task, data, options in tasks
-    ]
+    checkpoint, jobs = loaded.checkpoint if loaded else None, []
+    for task, data, options in tasks:
+        settings = _settings(task=task, data=data, task_options=options, model=str(model), **shared)
+        jobs.append(plan_job(settings, checkpoint))
+        checkpoint = jobs[-1].checkpoint
     pool: Pool = RayPool(workers, cluster) if workers > 1 or cluster else LocalPool(loaded)
     with closing(pool):
         for job in jobs:

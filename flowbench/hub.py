@@ -1,4 +1,4 @@
-"""Reading data sets from the Hugging Face hub without hanging where it cannot be reached."""
+"""Using the Hugging Face hub without hanging where it cannot be reached."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,8 +6,19 @@ from pathlib import Path
 
 from flowbench.errors import FlowbenchError
 
-PATIENCE = 4
-"""Seconds. `datasets` itself would retry for minutes."""
+PATIENCE = 3
+"""Seconds. The hub's own clients would retry for minutes."""
+
+
+def hub_answers(model: str) -> bool:
+    """A refusal is an answer too."""
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
+
+    try:
+        get_hf_file_metadata(hf_hub_url(model, "config.json"), timeout=PATIENCE)
+    except Exception as error:
+        return isinstance(error, errors.HfHubHTTPError)
+    return True
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The command line."""
 
+import io
 import logging
 import os
 import signal
@@ -18,6 +19,8 @@ class _Terminated(KeyboardInterrupt):
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(build_parser().parse_args(argv))
     debug = arguments.pop("debug")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a reply may hold what the terminal cannot show
+        sys.stdout.reconfigure(errors="backslashreplace")
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("flowbench: %(message)s"))
     log = logging.getLogger("flowbench")

@@ -10,6 +10,7 @@ from typing import Any
 from flowbench.adapter import Adapter
 from flowbench.errors import FlowbenchError, UsageError
 from flowbench.fingerprint import fingerprint
+from flowbench.hub import hub_answers
 from flowbench.registry import Registry
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -22,6 +23,8 @@ class Checkpoint:
     """A hub id or a folder."""
     adapter: Adapter
     commit: str | None
+    cached: Path | None = None
+    """Its folder in the hub's cache, to load from when the hub does not answer."""
 
     @cached_property
     def revision(self) -> str:
@@ -34,13 +37,14 @@ class Checkpoint:
 
 def find_checkpoint(source: str, options: Mapping[str, Any], plugins: Registry) -> Checkpoint:
     """Read config.json, and check the `-M` options against the adapter that serves it."""
-    commit = None
+    commit = cached = None
     if Path(source).is_dir():
         source = str(Path(source).absolute())
         file = Path(source, "config.json")
     else:
-        file = _hub_config(source, options.get("revision"))
-        commit = file.parent.name
+        offline = not hub_answers(source)
+        file = _hub_config(source, options.get("revision"), offline)
+        commit, cached = file.parent.name, file.parent if offline else None
     try:
         model_type = json.loads(file.read_bytes())["model_type"]
     except (OSError, ValueError, KeyError, TypeError):
@@ -59,14 +63,17 @@ def find_checkpoint(source: str, options: Mapping[str, Any], plugins: Registry) 
     if len(serving) > 1:
         both = " and ".join(f"{entry.plugin.name} from {entry.origin}" for entry in serving)
         raise FlowbenchError(f"The model_type {model_type!r} is served by {both}. Remove one.")
-    return Checkpoint(source, shelf[serving[0].plugin.name].configure(options), commit)
+    return Checkpoint(source, shelf[serving[0].plugin.name].configure(options), commit, cached)
 
 
-def _hub_config(source: str, revision: Any) -> Path:
+def _hub_config(source: str, revision: Any, offline: bool) -> Path:
     from huggingface_hub import errors, hf_hub_download
 
     try:
-        return Path(hf_hub_download(source, "config.json", revision=revision and str(revision)))
+        revision = revision and str(revision)
+        return Path(
+            hf_hub_download(source, "config.json", revision=revision, local_files_only=offline)
+        )
     except errors.GatedRepoError:
         raise FlowbenchError(
             f"{source} is gated. Accept its licence at https://huggingface.co/{source}, "
@@ -80,7 +87,12 @@ def _hub_config(source: str, revision: Any) -> Path:
             "model, run `hf auth login`."
         ) from None
     except (errors.EntryNotFoundError, OSError) as error:
+        if offline:
+            raise FlowbenchError(
+                f"The Hugging Face hub cannot be reached, and {source} is not in its cache. Give "
+                "--model a folder that holds the model, and --data a local copy of the benchmark."
+            ) from None
         raise FlowbenchError(
-            f"Cannot get config.json of {source} from the hub ({type(error).__name__}). Check the "
-            "name, the network and `hf auth login`, or give --model a folder that holds the model."
+            f"The hub does not give config.json of {source} ({type(error).__name__}). Check the "
+            "name and `hf auth login`, or give --model a folder that holds the model."
         ) from None

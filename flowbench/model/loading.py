@@ -31,13 +31,14 @@ def load_checkpoint(
     checkpoint: Checkpoint, dtype: str | None, device: str | None, memory: float | None
 ) -> Model:
     device = _choose_device(device)
+    place = checkpoint.cached or checkpoint.source
     source = {"revision": checkpoint.commit, "trust_remote_code": False}
     precision = _choose_dtype(dtype, device)
     transformers.logging.disable_progress_bar()
     try:
-        processor = transformers.AutoProcessor.from_pretrained(checkpoint.source, **source)
+        processor = transformers.AutoProcessor.from_pretrained(place, **source)
         module, found = transformers.AutoModelForImageTextToText.from_pretrained(
-            checkpoint.source,
+            place,
             dtype=precision,
             device_map=device,
             use_safetensors=True,

@@ -102,7 +102,7 @@ def _regions(cell: Any, media: list[Media], n_frames: int) -> tuple[Region, ...]
     if cell is None:
         return ()
     try:
-        numbers = [float(word) for word in re.split(r"[\s,;()\[\]]+", str(cell)) if word]
+        numbers = [float(word) for word in re.split(r"[\s,;()\[\]'\"]+", str(cell)) if word]
     except ValueError:
         numbers = []
     boxes = list(zip(*(numbers[corner::4] for corner in range(4)), strict=False))

@@ -62,9 +62,9 @@ class Pope(Closed):
                 f"{subset}-{key}",
                 (picture,),
                 self.prompt(question=question.strip()),
-                references=(label.capitalize(),),
+                references=(label.strip().capitalize(),),
                 category=subset,
-                candidates=self.candidates(label),
+                candidates=self.candidates("yes"),
             )
 
 

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -136,3 +137,18 @@ def test_what_the_hub_will_not_give_is_explained(tiny_folder, tmp_path, model, t
         done = subprocess.run(command, env=os.environ | hub, capture_output=True, text=True)
         server.shutdown()
     assert done.returncode and words in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("model_is_local", [True, False])
+def test_a_hub_that_never_answers_is_given_up_on(tiny_folder, tmp_path, model_is_local):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        hub = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{silent.getsockname()[1]}",
+            "HF_HOME": str(tmp_path),
+        }
+        model = ["--model", tiny_folder()] if model_is_local else []
+        command = [*FLOWBENCH, "eval", "--plugin", "aif", "--task", "pope", *model]
+        done = subprocess.run(
+            command, env=os.environ | hub, capture_output=True, text=True, timeout=120
+        )
+    assert done.returncode == 1 and "--data" in done.stderr and "Traceback" not in done.stderr
