@@ -1,6 +1,8 @@
 """A whole flow sweep: four flows, a window at every layer. No side pays for the vision tower."""
 
+import re
 import time
+from collections import Counter
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -10,7 +12,7 @@ import torch
 from benchmarks import subjects
 from benchmarks.nnsight_flow import Sweep
 from benchmarks.timing import Side, race
-from flowbench import Cut
+from flowbench import Cut, Table
 from flowbench.engine.clean import clean_pass
 from flowbench.engine.context import Branch
 from flowbench.testing import Literal
@@ -22,6 +24,7 @@ def tables(options):
     model = subjects.smolvlm(options, subjects.TILED)
     [trace] = model.trace([subjects.CAT])
     yield sweep("SmolVLM-256M", trace, 16, 9, options.repeats)
+    yield profile(trace)
     yield sweep("SmolVLM-256M", trace, 100, 9, options.repeats, peers=False)
 
 
@@ -82,6 +85,23 @@ def sweep(name, trace, length, k, repeats, peers=True):
         [*limit, f"flowbench takes {table.rows[0][1] * rate / work:.2f} times it", ""]
     )
     return table
+
+
+def profile(trace):
+    """Where the 16-token sweep's time goes, by operator."""
+    edits, seconds = edits_of(trace, windows_of(trace.model.depth, 9)), Counter()
+    with torch.profiler.profile() as profiler:
+        read_prompt(trace).logprobs_under([[], *edits], subjects.answer(trace, 16))
+    kinds = {
+        "linear|mm$": "matrix products",
+        "attention": "attention",
+        "log_softmax": "output softmax",
+    }
+    for event in profiler.key_averages():
+        kind = next((name for key, name in kinds.items() if re.search(key, event.key)), "all else")
+        seconds[kind] += event.self_cpu_time_total
+    rows = [[kind, 100 * spent / seconds.total()] for kind, spent in seconds.most_common()]
+    return Table(title="Profile of that sweep", columns=["", "share (%)"], rows=rows)
 
 
 def read_prompt(trace):

@@ -146,8 +146,9 @@ class Decoder:
         return logits.float()
 
     def head_chunks(self, n_rows: int) -> Iterator[slice]:
-        """Runs of rows whose logits fit the budget."""
-        step = min(256, max(1, self.memory // (16 * self.head.out_features)))
+        """Runs of rows whose logits fit the budget, and are small beside the head's weights."""
+        fitting = self.memory // (16 * self.head.out_features)
+        step = min(256, max(1, fitting), max(64, self.head.in_features // 6))
         return (slice(first, first + step) for first in range(0, n_rows, step))
 
     @torch.no_grad()
