@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test bench docs
 
 demo: .venv/.base
-	$(BIN)/flowbench eval --plugin aif --task demo
+	$(BIN)/flowbench eval --plugin aif --task demo -M do_image_splitting=false
 
 test: .venv/.full
 	$(BIN)/ruff check
@@ -24,7 +24,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.base: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet -e .
+	$(BIN)/pip install --quiet --no-compile -e .
 	touch $@
 
 .venv/.full: pyproject.toml | $(BIN)/pip

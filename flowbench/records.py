@@ -14,7 +14,7 @@ Keep = Literal["correct", "wrong", "all"]
 
 
 class _Json(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(frozen=True, defer_build=True, ser_json_inf_nan="strings")
 
 
 class Answer(_Json):

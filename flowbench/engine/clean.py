@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import torch
 
 from flowbench.engine.attention import Keys
-from flowbench.engine.batch import Batch, Pass
+from flowbench.engine.batch import Batch
 from flowbench.engine.context import Branch, Context
 from flowbench.engine.decoder import Decoder
+from flowbench.engine.passes import Pass
 from flowbench.engine.planning import plan
 from flowbench.engine.rows import Rows
 

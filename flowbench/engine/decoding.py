@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from flowbench.engine.batch import Batch, Pass
+from flowbench.engine.batch import Batch
 from flowbench.engine.context import Branch
 from flowbench.engine.decoder import Decoder
+from flowbench.engine.passes import Pass
 from flowbench.engine.planning import plan
 from flowbench.engine.rows import Places, Rows
 

@@ -7,10 +7,11 @@ from torch import Tensor
 
 from flowbench.engine import attention
 from flowbench.engine.attention import Part
-from flowbench.engine.batch import Batch, Pass
+from flowbench.engine.batch import Batch
 from flowbench.engine.context import Branch, Context
 from flowbench.engine.decoder import Decoder
 from flowbench.engine.edits import Edit, Group
+from flowbench.engine.passes import Pass
 from flowbench.engine.replay import replay
 from flowbench.engine.rows import Rows
 

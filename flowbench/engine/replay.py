@@ -13,12 +13,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from flowbench.engine.batch import Batch, Pass
+from flowbench.engine.batch import Batch
 from flowbench.engine.clean import clean_pass
 from flowbench.engine.context import Branch, Context, extended
 from flowbench.engine.cuts import acts
 from flowbench.engine.decoder import Decoder
 from flowbench.engine.edits import Cut, Edit
+from flowbench.engine.passes import Pass
 from flowbench.engine.rows import Rows
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from lmms_eval.api.instance import GenerationResult
 from lmms_eval.api.model import lmms
 from rich.progress import track
 
@@ -22,6 +23,10 @@ from flowbench.runner.job import Job, require
 from flowbench.runner.worker import Worker
 from flowbench.sample import Sample
 from flowbench.task import Task
+
+
+class Likelihood(tuple[float, bool], GenerationResult):  # type: ignore[misc]
+    """A loss and whether it is greedy. The evaluator would turn a plain pair into a string."""
 
 
 class ChatModel(lmms):  # type: ignore[misc]
@@ -97,7 +102,7 @@ class ChatModel(lmms):  # type: ignore[misc]
             tokens = trace.tokens_of(str(text).strip())
             sample = replace(trace.sample, max_new_tokens=len(tokens))
             is_greedy = list(replace(trace, sample=sample).reply.tokens) == tokens
-            results[index] = -float(trace.logprobs(tokens).mean()), is_greedy
+            results[index] = Likelihood((-float(trace.logprobs(tokens).mean()), is_greedy))
         return [results[index] for index in range(len(requests))]
 
     def generate_until_multi_round(self, requests: Sequence[Any]) -> list[str]:

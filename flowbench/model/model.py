@@ -56,11 +56,12 @@ class Model:
                 f"The engine cannot reproduce {checkpoint.source}: {reason}."
             ) from None
         closing = module.generation_config.eos_token_id
-        self.stop_tokens = {
+        stops = (
             *(closing if isinstance(closing, list) else [closing]),
             processor.tokenizer.eos_token_id,
             self.prompter.closing_token(),
-        } - {None}
+        )
+        self.stop_tokens: set[int] = {token for token in stops if token is not None}
         self._scenes: WeakValueDictionary[Hashable, Scene] = WeakValueDictionary()
         self._latest: Scene | None = None
 

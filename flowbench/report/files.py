@@ -62,6 +62,8 @@ def _write_overlays(run: Run, folder: Path, ids: Sequence[str]) -> None:
     for key in ids or list(probed)[:1]:
         if key not in probed:
             raise UsageError(f"{run.folder} has no probed sample {key!r}.")
+        if not ids and not (run.folder / "media").is_dir():  # passed on without its pictures
+            return
         for piece in sample_pieces(run, probe, probed[key]):
             if isinstance(piece, Overlay) and probed[key].media and piece.shadings:
                 from flowbench.report.figures import draw_overlay

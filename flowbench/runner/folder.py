@@ -89,7 +89,9 @@ class RunFolder:
         self._replace("samples.jsonl", map(_line, records))
 
     def finish(self, summary: Summary) -> None:
-        self._replace("summary.json", [summary.model_dump_json(indent=2).encode()])
+        """A probe's pieces may hold NumPy's numbers."""
+        text = summary.model_dump_json(indent=2, warnings=False, fallback=lambda v: v.tolist())
+        self._replace("summary.json", [text.encode()])
 
     @contextmanager
     def writing(self) -> Iterator[None]:

@@ -98,6 +98,8 @@ def read_split(task: Task, data: Path | None) -> list[Sample]:
     if not samples:
         raise FlowbenchError(f"{task.name} found no samples in {data or 'its data'}.")
     check_unique((sample.id for sample in samples), data or task.name)
+    for sample in samples:
+        check_text(sample, data or task.name)
     return samples
 
 
@@ -111,6 +113,18 @@ def draw_subset(split: list[Sample], size: int | None, seed: int) -> list[Sample
 def check_unique(ids: Iterable[str], where: object) -> None:
     if twice := [key for key, count in Counter(ids).items() if count > 1]:
         raise FlowbenchError(f"Ids stand more than once in {where}: {some(twice)}.")
+
+
+def check_text(sample: Sample, where: object, *more: str) -> None:
+    """JSON can spell half of a character, as when an emoji was cut. No file can hold that."""
+    texts = sample.id, sample.prompt, *sample.references, *sample.choices, *more
+    try:
+        "".join(map(str, texts)).encode()
+    except UnicodeEncodeError as error:
+        half = error.object[error.start]
+        raise FlowbenchError(
+            f"{where}: sample {sample.id!r} has half a character, {half!r}."
+        ) from None
 
 
 def some(names: Sequence[str]) -> str:

@@ -109,9 +109,10 @@ def _progress(job: Job, done: int, total: int, quiet: bool) -> Iterator[Callable
         progress.TimeElapsedColumn(),
         progress.TimeRemainingColumn(),
     )
+    console = Console(stderr=True, force_jupyter=False)  # as text, which needs no ipywidgets
     # Results come a batch at a time, so the speed is taken over the whole run.
     with progress.Progress(
-        *columns, console=Console(stderr=True), disable=quiet, speed_estimate_period=10**6
+        *columns, console=console, disable=quiet, speed_estimate_period=10**6
     ) as bar:
         what = f"{job.settings.plugin} on {job.settings.task}"
         task = bar.add_task(what, total=total, completed=done)
@@ -123,6 +124,5 @@ def publish(run: Run, folder: RunFolder, summary: Summary) -> None:
     """Write what is derived from the samples: the summary, the figures and the page."""
     from flowbench.report.files import write_report
 
-    run.summary = summary
     folder.finish(summary)
     write_report([run], run.folder)

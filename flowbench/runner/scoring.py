@@ -8,7 +8,7 @@ from flowbench.records import Answer, Settings
 from flowbench.registry import registry
 from flowbench.run import Run
 from flowbench.runner.folder import open_folder
-from flowbench.runner.job import check_unique, make_task, read_split, some
+from flowbench.runner.job import check_text, check_unique, make_task, read_split, some
 from flowbench.runner.loop import publish
 from flowbench.runner.manifest import default_folder, new_manifest, option_words
 from flowbench.runner.results import new_record
@@ -36,6 +36,7 @@ def score_answers(settings: Settings, predictions: Path, out: Path | None) -> Ru
     records = []
     for sample, row in zip(samples, rows, strict=True):
         reply = str(row.get("prediction", ""))
+        check_text(sample, predictions, reply)
         records.append(new_record(sample).answered(Answer.scored(reply, task.score(sample, reply))))
 
     command = ["flowbench", "score", "--task", settings.task, "--predictions", str(predictions)]

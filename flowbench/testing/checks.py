@@ -57,6 +57,8 @@ class _Checks:
         self.sample = Sample(
             "one", (noise_picture(400, 300),), "What is in the picture?", max_new_tokens=TOKENS
         )
+        self.n_frames = 3 if hasattr(model.prompter.processor, "video_processor") else 2
+        """As tiled pictures, three frames may not fit the model's context."""
         self._pairs: dict[str, tuple[Trace, Literal]] = {}
 
     def all(self) -> Iterator[tuple[str, Callable[[], Verdict]]]:
@@ -71,7 +73,7 @@ class _Checks:
             "tall": ([(370, 830)], None),
             "tiny": ([(61, 47)], None),
             "two pictures": ([(300, 200), (330, 480)], None),
-            "video": ([(480, 270)], 3),
+            "video": ([(480, 270)], self.n_frames),
         }
         for shape, arguments in shapes.items():
             yield f"geometry, {shape}", lambda arguments=arguments: self.geometry(*arguments)  # type: ignore[misc]
@@ -83,7 +85,7 @@ class _Checks:
             "two pictures": replace(
                 self.sample, media=(noise_picture(200, 260, 1), noise_picture(330, 190, 2))
             ),
-            "video": replace(self.sample, media=(noise_video(240, 160, 3),)),
+            "video": replace(self.sample, media=(noise_video(240, 160, self.n_frames),)),
         }
 
     def pair(self, kind: str) -> tuple[Trace, Literal]:

@@ -1,13 +1,15 @@
 import json
+import math
 import shutil
 import sys
 from itertools import count
 
+import numpy as np
 import pytest
 import torch
 
 import flowbench
-from flowbench import FlowbenchError, UsageError
+from flowbench import Curves, FlowbenchError, Overview, Series, UsageError
 from flowbench.runner.folder import open_folder
 from flowbench_plugins.probes import Aif
 from support import ROOT, questions, write_lines
@@ -238,3 +240,18 @@ def test_one_worker_needs_no_ray(evaluate, tiny_folder, tmp_path, monkeypatch):
     assert evaluate(limit=1).summary.n == 1
     with pytest.raises(UsageError, match=r"pip install '\.\[ray\]'"):
         evaluate(model=tiny_folder(), workers=2, out=tmp_path / "two")
+
+
+def test_a_summary_with_numpy_numbers_and_gaps_opens_again(evaluate, monkeypatch):
+    line = Series("rise", [np.float32(0.5), math.nan])
+    curves = Curves(title="Odd", x=list(np.arange(2)), series=[line], x_label="x", y_label="y")
+    monkeypatch.setattr(Aif, "summarise", lambda self, run: Overview(pieces=[curves]))
+    [piece] = flowbench.load_run(evaluate(limit=1).folder).summary.pieces
+    assert piece.x == [0, 1] and piece.series[0].y[0] == 0.5 and math.isnan(piece.series[0].y[1])
+
+
+def test_half_a_character_in_the_data_is_named_before_anything_is_written(evaluate, tmp_path):
+    row = {"id": "cut", "image": "0.png", "question": "Is it \ud83d?"}
+    with pytest.raises(FlowbenchError, match="'cut' has half a character"):
+        evaluate(data=write_lines(evaluate.data, [row]))
+    assert not (tmp_path / "run").exists()
