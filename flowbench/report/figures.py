@@ -66,7 +66,7 @@ def draw_overlay(overlay: Overlay, record: Record, run: Run, file: Path) -> None
     frames = frames[:: math.ceil(len(frames) / 8)]
     width, height = record.media[0].size
     patches, rows = np.array(overlay.patches), len(overlay.shadings)
-    shape = (math.ceil(rows / 4), min(rows, 4)) if len(frames) == 1 else (rows, len(frames))
+    shape = (math.ceil(rows / 5), min(rows, 5)) if len(frames) == 1 else (rows, len(frames))
     with matplotlib.rc_context(STYLE):
         size = 2.4 * shape[1], (2.4 * min(max(height / width, 0.3), 2) + 0.3) * shape[0]
         figure = Figure(figsize=size, layout="constrained")

@@ -17,7 +17,7 @@ from flowbench.errors import FlowbenchError
 from flowbench.pieces import Piece, Table
 from flowbench.records import Record
 from flowbench.report.compare import run_names
-from flowbench.report.tables import cell_text, counts, result_tables, timing
+from flowbench.report.tables import CONDITIONS, cell_text, counts, result_tables, timing
 from flowbench.report.views import joint_pieces, sample_pieces
 from flowbench.run import Run
 from flowbench.runner.summary import probe_of
@@ -90,7 +90,10 @@ def render_frame(run: Run) -> str:
 
 def _overview(run: Run, name: str, store: _Store) -> dict[str, Any]:
     summary, notes = run.summary, list(run.summary.notes)
-    pieces = [*result_tables(run), *summary.pieces, *([timing(summary)] if summary.seconds else [])]
+    tables = result_tables(run)
+    long = [table for table in tables if table.title == CONDITIONS]  # it would hide the figures
+    pieces = [*(table for table in tables if table not in long), *summary.pieces, *long]
+    pieces += [timing(summary)] if summary.seconds else []
     if run.probed and probe_of(run) is None:
         notes.append(
             f"The probe {run.manifest.plugin} is not at hand, so samples lack its views. "

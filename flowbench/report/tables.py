@@ -8,6 +8,8 @@ from flowbench.records import Summary
 from flowbench.run import Run
 from flowbench.statistics import Estimate
 
+CONDITIONS = "Conditions"
+
 
 def counts(run: Run) -> str:
     summary, manifest = run.summary, run.manifest
@@ -105,7 +107,7 @@ def _categories(summary: Summary) -> Table | None:
 def _conditions(summary: Summary) -> Table:
     first = next(iter(summary.metrics))
     return Table(
-        title="Conditions",
+        title=CONDITIONS,
         caption="Differences are from the plain model on the same samples.",
         columns=["", "n", heading(summary, first), "difference", "fixed", "broken", "unreadable"],
         rows=[

@@ -103,6 +103,7 @@ function showSample(sample) {
 }
 
 function startBrowser() {
+  byId("samples").classList.toggle("single", data.samples.length === 1);
   const names = Object.keys(FILTERS);
   const counts = names.map((name) => data.samples.filter((s) => s.answers.some(FILTERS[name])).length);
   const refresh = () => {

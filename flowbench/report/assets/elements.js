@@ -58,7 +58,7 @@ function wordGrid(piece) {
 }
 
 function oneLine(text) {
-  return text.replaceAll("\n", "↵");
+  return text.replaceAll("\n", "↵").replace(/^ +$/, "␣");
 }
 
 function colouredText(piece) {
@@ -108,6 +108,6 @@ function cards(pieces, sample) {
     }
     const wide = first.words || first.text || first.columns?.length > 6 ||
       (first.kind === "overlay" && sample?.media.flatMap((media) => media.frames).length > 1);
-    return el(wide ? "section.card.wide" : "section.card", {}, titled(first));
+    return el(wide ? "section.card.wide" : first.kind === "grid" ? "section.card.grid" : "section.card", {}, titled(first));
   });
 }
