@@ -31,7 +31,8 @@ class ChartQA(Task):
         halves: dict[str, list[Sample]] = {half: [] for half in SUBSETS}
         for half, question, label, picture in self._rows(data):
             prompt, key = self.prompt(question=question.strip()), f"{half}-{len(halves[half])}"
-            halves[half].append(Sample(key, (picture,), prompt, (str(label),), category=half))
+            references = () if label in (None, "") else (str(label),)
+            halves[half].append(Sample(key, (picture,), prompt, references, category=half))
         return filter(None, chain.from_iterable(zip_longest(*halves.values())))
 
     def score(self, sample: Sample, reply: str) -> Score:

@@ -50,7 +50,10 @@ def find(data: Path | None, *patterns: str) -> Path:
 def json_rows(file: Path) -> list[Any]:
     """One array, or one object a line."""
     values = read_json(file)
-    return values[0] if len(values) == 1 and isinstance(values[0], list) else values
+    rows = values[0] if len(values) == 1 and isinstance(values[0], list) else values
+    if not rows:
+        raise FlowbenchError(f"{file} is empty.")
+    return rows
 
 
 def json_object(file: Path) -> Any:

@@ -192,3 +192,13 @@ def test_a_wrong_folder_is_told_what_it_lacks(tmp_path):
         check_task(registry().tasks["pope"](), tmp_path)
     with pytest.raises(FlowbenchError, match="a record has no 'number'"):
         check_task(registry().tasks["countbench"](), hub_copy(tmp_path, HUB["chartqa"][0]))
+
+
+def test_an_empty_half_is_named_and_a_missing_label_is_no_reference(tmp_path):
+    (tmp_path / "png").mkdir()
+    (tmp_path / "test_human.json").write_text('[{"imgname": "a.png", "query": "?", "label": null}]')
+    (tmp_path / "test_augmented.json").write_text("")
+    chartqa = registry().tasks["chartqa"]
+    assert [sample.references for sample in chartqa(split="human").samples(tmp_path)] == [()]
+    with pytest.raises(FlowbenchError, match=r"test_augmented\.json is empty"):
+        list(chartqa().samples(tmp_path))

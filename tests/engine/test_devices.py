@@ -1,0 +1,57 @@
+"""Every tensor must be where its operation needs it. This shows nothing about GPU kernels."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import definitions
+import flowbench
+from flowbench.registry import registry
+from flowbench.testing import check_model
+from pretend_gpus import PretendGpus, spread
+from support import PICTURE, TWO_PICTURES
+from tiny_models import FAMILIES
+
+OPTIONS = {
+    "aif": {"controls": "pruning,no_picture", "maps": True},
+    "flow": {"window": 3},
+    "knockout": {"flows": "object->last", "layers": [(1, 4)], "heads": [0]},
+}
+
+
+def findings(model):
+    """Every probe's replies, and its numbers."""
+    texts = [reply.text for reply in model.replies(model.trace([PICTURE, PICTURE, TWO_PICTURES]))]
+    numbers = []
+    for entry in registry().probes.entries:
+        probe = entry.plugin.configure(OPTIONS.get(entry.plugin.name, {}))
+        if not set(probe.needs) & set(model.adapter.lacks):
+            _, finding = definitions.run(probe, model, PICTURE, [PICTURE, TWO_PICTURES])
+            answers = [one for one in (finding.answer, *finding.conditions.values()) if one]
+            model.replies([one for one in answers if not isinstance(one, str)])
+            texts += [one if isinstance(one, str) else one.reply.text for one in answers]
+            numbers += [array.ravel() for array in finding.arrays.values()]
+    return texts, np.concatenate(numbers)
+
+
+def test_pretend_gpus_refuse_to_mix():
+    with PretendGpus(), pytest.raises(RuntimeError, match="got tensors on"):
+        torch.ones(2, device="cuda:0") + torch.ones(2).to("cuda:1")
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_spread_over_two_pretend_gpus_every_probe_gives_the_same(
+    tiny, tiny_folder, family, monkeypatch
+):
+    on_cpu = tiny(family)
+    module = transformers.AutoModelForImageTextToText.from_pretrained(tiny_folder(family))
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda device: None)
+    with PretendGpus():
+        model = flowbench.Model(spread(module, 2), on_cpu.prompter.processor, on_cpu.checkpoint)
+        texts, numbers = findings(model)
+        checks = check_model(model, ["flows, picture", "aif", "geometry, tiny"])
+    expected = findings(on_cpu)
+    assert model.decoder.device.type == "cuda" and texts == expected[0]
+    np.testing.assert_allclose(numbers, expected[1], rtol=1e-3, atol=1e-3)
+    assert [check for check in checks if not check.passed] == []
