@@ -33,5 +33,5 @@ def compare(name, model, batch, length, repeats):
         return output[:, -length:].tolist()
 
     sides = [Side("flowbench", ours), Side("stock generate", stock)]
-    title = f"Decoding, {name}: {batch} replies of {length} tokens"
+    title = f"Decoding, {name}: {length} tokens, a batch of {batch}"
     return race(title, sides, repeats, lambda a, b: a == b or model.dtype != "float32")

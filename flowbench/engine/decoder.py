@@ -17,6 +17,9 @@ from flowbench.engine.kernels import OneDnnLinear
 Attend = Callable[[Tensor, Keys, Mapping[str, Any]], Tensor]
 """From a layer's queries, new keys and attention settings to [branches, heads, rows, width]."""
 
+CPU_ROWS = 2048
+"""In one product. More gain nothing, and make tensors too large for the allocator to reuse."""
+
 
 def _attention(
     module: Any,
@@ -144,6 +147,11 @@ class Decoder:
         with self.kernels:
             logits: Tensor = self.head(self.stock.norm(states))
         return logits.float()
+
+    def fitting(self, n_rows: int, n_bytes: int) -> int:
+        """How many branches, each of so many rows and bytes, go through a layer at once."""
+        count = self.memory // max(n_bytes, 1)
+        return max(1, min(count, CPU_ROWS // n_rows) if self.device.type == "cpu" else count)
 
     def head_chunks(self, n_rows: int) -> Iterator[slice]:
         """Runs of rows whose logits fit the budget, and are small beside the head's weights."""

@@ -30,7 +30,7 @@ def plan(decoder: Decoder, branches: Sequence[Branch], growth: int = 0) -> Itera
             held = len(branch) + growth - (_shared_rows(branch) if shared else 0)
             cost = max(longest, held) * decoder.cache_bytes + widest * decoder.row_bytes
             mostly_padding = widest > 2 * rows + 64
-            if batch and (mostly_padding or (len(batch) + 1) * cost > decoder.memory):
+            if batch and (mostly_padding or len(batch) >= decoder.fitting(widest, cost)):
                 yield batch
                 batch, widest, longest = [], 0, 0
             batch.append(index)

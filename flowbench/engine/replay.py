@@ -53,7 +53,7 @@ def replay(
         rows = Rows.of([feed], [[*range(start, len(context)), *probes]], len(probes))
         n_rows = rows.embeddings.shape[1]
         cost = n_rows * (decoder.row_bytes + 12 * (len(context) + len(probes)))
-        for chunk in _chunks(decoder, branches, indices, max(1, decoder.memory // cost)):
+        for chunk in _chunks(decoder, branches, indices, decoder.fitting(n_rows, cost)):
             batch = Batch(decoder, [branches[index] for index in chunk], [start] * len(chunk))
             states, members = _fork_through(Pass(batch, rows), [branches[i].edit for i in chunk])
             found = [[chunk[member] for member in outcome] for outcome in members]
