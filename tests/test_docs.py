@@ -20,8 +20,14 @@ def test_the_option_tables_are_up_to_date():
 
 @each_page
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(
+        r'(?:\]\(|src=")(?!https?:)([^)#"]*)#?([^)"]*)', page.read_text()
+    ):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings]
 
 
 def test_every_command_in_the_manual_has_valid_names_and_options():
