@@ -14,7 +14,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 def test_the_option_tables_are_up_to_date():
-    sections = runpy.run_path(ROOT / "docs/generate.py")["sections"]()
+    sections = runpy.run_path(str(ROOT / "docs/generate.py"))["sections"]()
     assert (ROOT / "docs/options.md").read_text() == "\n".join(sections), "run `make docs`"
 
 

@@ -6,6 +6,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from rich.console import Console
+from rich.progress import track
 
 from flowbench.engine.edits import Cut
 from flowbench.model.model import Model
@@ -27,15 +29,15 @@ class Check:
     detail: str
 
 
-def check_model(model: Model, only: Sequence[str] = ()) -> list[Check]:
+def check_model(model: Model, only: Sequence[str] = (), *, quiet: bool = True) -> list[Check]:
     """Run every check, or those whose names start with one of `only`."""
+    chosen = [pair for pair in _Checks(model).all() if pair[0].startswith(tuple(only) or "")]
     results = []
-    for name, check in _Checks(model).all():
-        if name.startswith(tuple(only) or ""):
-            try:
-                results.append(Check(name, *check()))
-            except Exception as error:
-                results.append(Check(name, False, f"{type(error).__name__}: {error}"))
+    for name, check in track(chosen, "checks", console=Console(stderr=True), disable=quiet):
+        try:
+            results.append(Check(name, *check()))
+        except Exception as error:
+            results.append(Check(name, False, f"{type(error).__name__}: {error}"))
     return results
 
 
