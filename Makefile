@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# pip compiles on one core. A few of torch's files are for a newer Python, and fail to.
+COMPILE := $(BIN)/python -m compileall -qq -j0 .venv/lib || true
 
 .PHONY: demo test bench docs
 
@@ -25,8 +27,10 @@ $(BIN)/pip:
 
 .venv/.base: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile -e .
+	$(COMPILE)
 	touch $@
 
 .venv/.full: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet -e '.[dev,lmms,ray]'
+	$(BIN)/pip install --quiet --no-compile -e '.[dev,lmms,ray]'
+	$(COMPILE)
 	touch $@ .venv/.base
