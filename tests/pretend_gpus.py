@@ -63,17 +63,16 @@ class _Align(AlignDevicesHook):
         return module
 
 
-def spread(module, n_gpus):
-    """As `device_map="auto"` does: the later layers and what follows them go to the last GPU."""
-    decoder, last = module.get_decoder(), torch.device("cuda", n_gpus - 1)
+def spread(module):
+    """As `device_map="auto"` does: the later layers and what follows them go to a second GPU."""
+    decoder = module.get_decoder()
     late = [*decoder.layers[len(decoder.layers) // 2 :], decoder.norm, decoder.rotary_emb]
     if module.get_output_embeddings().weight is not module.get_input_embeddings().weight:
         late.append(module.get_output_embeddings())
     mark([*module.parameters(), *module.buffers()], "cuda:0")
     for part in late:
-        mark([*part.parameters(), *part.buffers()], last)
-    if n_gpus > 1:
-        for part in {*decoder.layers, *late, module.get_output_embeddings(), decoder.embed_tokens}:
-            own = next(iter([*part.parameters(), *part.buffers()]))
-            add_hook_to_module(part, _Align(place(own)))
+        mark([*part.parameters(), *part.buffers()], "cuda:1")
+    for part in {*decoder.layers, *late, module.get_output_embeddings(), decoder.embed_tokens}:
+        own = next(iter([*part.parameters(), *part.buffers()]))
+        add_hook_to_module(part, _Align(place(own)))
     return module

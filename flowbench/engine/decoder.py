@@ -150,7 +150,7 @@ class Decoder:
 
     def fitting(self, n_rows: int, n_bytes: int) -> int:
         """How many branches, each of so many rows and bytes, go through a layer at once."""
-        count = self.memory // max(n_bytes, 1)
+        count = self.memory // n_bytes
         return max(1, min(count, CPU_ROWS // n_rows) if self.device.type == "cpu" else count)
 
     def head_chunks(self, n_rows: int) -> Iterator[slice]:

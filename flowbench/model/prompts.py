@@ -123,11 +123,14 @@ class Prompter:
         retold = self.tokens(kept + new[common:])
         return retold if kept and retold[:1] == tail[:1] else None
 
+    @property
+    def takes_video(self) -> bool:
+        return hasattr(self.processor, "video_processor")
+
     def _splits(self, clips: Sequence[Clip]) -> bool:
         """Whether a video has to go in as separate pictures."""
-        takes_video = hasattr(self.processor, "video_processor")
         is_video = bool(clips) and clips[0].is_video
-        return is_video and (self.adapter.video_as_pictures or not takes_video)
+        return is_video and (self.adapter.video_as_pictures or not self.takes_video)
 
 
 def continued(prompt: str, words: str) -> str:

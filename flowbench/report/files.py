@@ -58,12 +58,12 @@ def _write_pieces(pieces: Sequence[Piece], folder: Path) -> None:
 
 
 def _write_overlays(run: Run, folder: Path, ids: Sequence[str]) -> None:
+    if not ids and not (run.folder / "media").is_dir():  # passed on without its pictures
+        return
     probed, probe = {record.id: record for record in run.probed}, probe_of(run)
     for key in ids or list(probed)[:1]:
         if key not in probed:
             raise UsageError(f"{run.folder} has no probed sample {key!r}.")
-        if not ids and not (run.folder / "media").is_dir():  # passed on without its pictures
-            return
         for piece in sample_pieces(run, probe, probed[key]):
             if isinstance(piece, Overlay) and probed[key].media and piece.shadings:
                 from flowbench.report.figures import draw_overlay

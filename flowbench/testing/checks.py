@@ -59,7 +59,7 @@ class _Checks:
         self.sample = Sample(
             "one", (noise_picture(400, 300),), "What is in the picture?", max_new_tokens=TOKENS
         )
-        self.n_frames = 3 if hasattr(model.prompter.processor, "video_processor") else 2
+        self.n_frames = 3 if model.prompter.takes_video else 2
         """As tiled pictures, three frames may not fit the model's context."""
         self._pairs: dict[str, tuple[Trace, Literal]] = {}
 

@@ -48,7 +48,7 @@ def test_spread_over_two_pretend_gpus_every_probe_gives_the_same(
     module = transformers.AutoModelForImageTextToText.from_pretrained(tiny_folder(family))
     monkeypatch.setattr(torch.cuda, "synchronize", lambda device: None)
     with PretendGpus():
-        model = flowbench.Model(spread(module, 2), on_cpu.prompter.processor, on_cpu.checkpoint)
+        model = flowbench.Model(spread(module), on_cpu.prompter.processor, on_cpu.checkpoint)
         texts, numbers = findings(model)
         checks = check_model(model, ["flows, picture", "aif", "geometry, tiny"])
     expected = findings(on_cpu)
