@@ -4,7 +4,7 @@ from contextlib import nullcontext
 
 from benchmarks import subjects
 from benchmarks.timing import Side, race
-from flowbench.records import Settings
+from flowbench.results.records import Settings
 from flowbench.runner.batches import make_batches
 from flowbench.runner.job import Job
 from flowbench.runner.worker import Worker

@@ -9,7 +9,7 @@ from benchmarks import subjects
 from benchmarks.flow import FLOWS, edits_of, windows_of
 from flowbench import Media, Table
 from flowbench.testing import Literal
-from flowbench_plugins.probes.flow_views import change
+from flowbench_plugins.probes.flow.views import change
 from flowbench_tasks.demo import PHOTOS, THINGS
 
 

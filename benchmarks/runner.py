@@ -11,7 +11,7 @@ from benchmarks.timing import in_a_new_process
 from flowbench import Adapter, Clip, Media, Sample, Table, Task
 from flowbench.model.checkpoint import Checkpoint
 from flowbench.model.clock import Clock
-from flowbench.records import Settings
+from flowbench.results.records import Settings
 from flowbench.runner.job import Job
 from flowbench.runner.loop import run_job
 from flowbench.runner.pool import LocalPool

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import flowbench
 from flowbench import Media, Sample
+from flowbench.host.registry import registry
 from flowbench.model.checkpoint import DEFAULT_MODEL, Checkpoint
-from flowbench.registry import registry
 from flowbench_tasks import Pope
 from flowbench_tasks.demo import PHOTOS
 

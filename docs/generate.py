@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from flowbench import GROUPS, Table
 from flowbench.cli.listing import options_table
-from flowbench.lmms.their_tasks import LmmsTask
-from flowbench.registry import registry
+from flowbench.host.registry import registry
 from flowbench.report.export import as_markdown
 
 INTRODUCTION = """\
@@ -26,7 +25,7 @@ def sections():
     ):
         yield f"## {title}\n"
         own = [entry.plugin for entry in shelf.entries if entry.origin.startswith("flowbench-mllm")]
-        for plugin in own + [LmmsTask] * (shelf is plugins.tasks):
+        for plugin in own:
             table = options_table(plugin)
             yield f"### {table.title}\n\n{table.caption}\n"
             if table.rows:

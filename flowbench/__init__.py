@@ -7,15 +7,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from flowbench import statistics
-from flowbench.adapter import Adapter, Encoding
 from flowbench.engine.edits import GROUPS, Cut, Edit, Group
 from flowbench.engine.feed import CrossFeed, Feed
 from flowbench.errors import FlowbenchError, NotApplicable, SampleError, UsageError
-from flowbench.geometry import Layout, Patches, View, strip
-from flowbench.hookspecs import hookimpl
-from flowbench.hub import hub_or_copy
-from flowbench.media import Clip, Media
-from flowbench.pieces import (
+from flowbench.host.hookspecs import hookimpl
+from flowbench.host.probe import Finding, Overview, Probe
+from flowbench.host.task import Task
+from flowbench.inputs.geometry import Layout, Patches, View, strip
+from flowbench.inputs.hub import hub_or_copy
+from flowbench.inputs.media import Clip, Media
+from flowbench.inputs.replies import without_reasoning
+from flowbench.inputs.sample import Box, BoxUnits, Region, Sample, Score
+from flowbench.inputs.tables import read_json, read_table, read_text
+from flowbench.model.adapter import Adapter, Encoding
+from flowbench.results.pieces import (
     Bars,
     ColouredText,
     Curves,
@@ -26,17 +31,12 @@ from flowbench.pieces import (
     Shading,
     Table,
 )
-from flowbench.probe import Finding, Overview, Probe
-from flowbench.records import Answer, Record
-from flowbench.run import Run, load_run
-from flowbench.sample import Box, BoxUnits, Region, Sample, Score
-from flowbench.statistics import Estimate
-from flowbench.tables import read_json, read_table, read_text
-from flowbench.task import Task
+from flowbench.results.records import Answer, Record
+from flowbench.results.run import Run, load_run
+from flowbench.results.statistics import Estimate
 
 if TYPE_CHECKING:
-    from flowbench.api import ask, evaluate, score
-    from flowbench.model.loading import load_model
+    from flowbench.api import ask, evaluate, load_model, score
     from flowbench.model.model import Model
     from flowbench.model.trace import Reply, Trace
 
@@ -44,7 +44,7 @@ _ON_FIRST_USE = {
     "ask": "api",
     "evaluate": "api",
     "score": "api",
-    "load_model": "model.loading",
+    "load_model": "api",
     "Model": "model.model",
     "Reply": "model.trace",
     "Trace": "model.trace",
@@ -105,6 +105,7 @@ __all__ = [
     "score",
     "statistics",
     "strip",
+    "without_reasoning",
 ]
 
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 
 from flowbench.errors import UsageError
+from flowbench.host.registry import registry
+from flowbench.inputs.options import describe_faults
 from flowbench.model.checkpoint import DEFAULT_MODEL
-from flowbench.plugin import describe_faults
-from flowbench.records import Keep, Settings
-from flowbench.registry import registry
-from flowbench.run import Run
+from flowbench.results.records import Keep, Settings
+from flowbench.results.run import Run
 from flowbench.runner.job import plan_job
 from flowbench.runner.loop import run_job
 from flowbench.runner.manifest import folder_name
@@ -27,6 +27,23 @@ if TYPE_CHECKING:
 
 Options = Mapping[str, Any] | None
 PathLike = Path | str
+
+
+def load_model(
+    model: PathLike = DEFAULT_MODEL,
+    *,
+    dtype: str | None = None,
+    device: str | None = None,
+    memory: float | None = None,
+    load: Iterable[Path] = (),
+    **options: Any,
+) -> Model:
+    """Load a hub id or a folder. `options` are the adapter's; `memory` is a budget in GiB."""
+    checkpoint = registry(*load).checkpoint(str(model), options)
+
+    from flowbench.model.loading import load_checkpoint
+
+    return load_checkpoint(checkpoint, dtype, device, memory)
 
 
 def evaluate(

@@ -5,8 +5,8 @@ import shlex
 import pytest
 
 from flowbench.cli.parser import build_parser
-from flowbench.plugin import parse_options
-from flowbench.registry import registry
+from flowbench.host.registry import registry
+from flowbench.inputs.options import parse_options
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from flowbench.errors import UsageError
-from flowbench.plugin import parse_options
-from flowbench.registry import registry
+from flowbench.host.registry import registry
+from flowbench.inputs.options import parse_options
 from flowbench.report import terminal
-from flowbench.run import Run, load_run
+from flowbench.results.run import Run, load_run
 
 
 def evaluate(task: list[str], data: list[str], task_options: list[str], **arguments: Any) -> int:
@@ -65,10 +65,8 @@ def compare(runs: list[Path], format: str, load: list[Path]) -> int:
 
 
 def check(model: str, model_options: list[str], dtype: str | None, **arguments: Any) -> int:
-    from flowbench.model.checkpoint import find_checkpoint
-
     options = parse_options(model_options)
-    checkpoint = find_checkpoint(model, options, registry(*arguments["load"]))
+    checkpoint = registry(*arguments["load"]).checkpoint(model, options)
 
     from flowbench.model.loading import load_checkpoint
     from flowbench.testing import check_model, results_table
@@ -82,7 +80,8 @@ def check(model: str, model_options: list[str], dtype: str | None, **arguments: 
 def lmms_tasks(data: list[str], task_options: list[str], load: list[Path]) -> int:
     from flowbench.lmms.our_tasks import write_tasks
 
-    names = registry(*load).tasks.names
+    plugins = registry(*load).tasks
+    names = [name for name in plugins.names if plugins[name].is_benchmark]
     print(write_tasks(_folders(names, data), _by_task(names, parse_options(task_options)), load))
     return 0
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, get_args, get_origin
 
 from flowbench.errors import UsageError
-from flowbench.pieces import Table
-from flowbench.plugin import Plugin, unknown
-from flowbench.registry import Registry, Shelf
+from flowbench.host.registry import Registry, Shelf
+from flowbench.inputs.options import Plugin, unknown
 from flowbench.report.terminal import show_pieces
+from flowbench.results.pieces import Table
 
 
 def show_plugins(plugins: Registry, names: Sequence[str]) -> None:
@@ -29,10 +29,7 @@ def show_plugins(plugins: Registry, names: Sequence[str]) -> None:
 
 
 def _find(name: str, owners: Mapping[str, Shelf[Any]]) -> type[Plugin]:
-    if name.partition(":")[0] == "lmms":
-        from flowbench.lmms.their_tasks import LmmsTask
-
-        return LmmsTask
+    name = name.partition(":")[0]
     if name not in owners:
         raise UsageError(unknown("plugin", name, owners))
     plugin: type[Plugin] = owners[name][name]

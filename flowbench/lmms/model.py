@@ -11,18 +11,18 @@ from lmms_eval.api.model import lmms
 from rich.progress import track
 
 from flowbench.errors import FlowbenchError, UsageError
+from flowbench.host.registry import registry
+from flowbench.host.task import Task
+from flowbench.inputs.options import parse_options, unknown
+from flowbench.inputs.sample import Sample
 from flowbench.lmms.our_tasks import OPEN
 from flowbench.lmms.requests import Messages, generation, to_sample, user_turn
-from flowbench.model.checkpoint import DEFAULT_MODEL, find_checkpoint
+from flowbench.model.checkpoint import DEFAULT_MODEL
 from flowbench.model.loading import load_checkpoint
-from flowbench.plugin import parse_options, unknown
-from flowbench.records import Settings
-from flowbench.registry import registry
+from flowbench.results.records import Settings
 from flowbench.runner.batches import make_batches
 from flowbench.runner.job import Job, require
 from flowbench.runner.worker import Worker
-from flowbench.sample import Sample
-from flowbench.task import Task
 
 
 class Likelihood(tuple[float, bool], GenerationResult):  # type: ignore[misc]
@@ -54,10 +54,10 @@ class ChatModel(lmms):  # type: ignore[misc]
         if not probe.changes_answer and plugin != "baseline":
             raise UsageError(f"{plugin} does not change the answer. Run it with --task lmms:NAME.")
         revision = {"revision": options["revision"]} if "revision" in options else {}
-        adapter = type(find_checkpoint(pretrained, revision, plugins).adapter)
+        adapter = type(plugins.checkpoint(pretrained, revision).adapter)
         routed = _route(options, {"P": probe.model_fields, "M": adapter.model_fields})
         self.probe = probe.configure(routed["P"])
-        checkpoint = find_checkpoint(pretrained, routed["M"], plugins)
+        checkpoint = plugins.checkpoint(pretrained, routed["M"])
         require(self.probe, checkpoint)
         # 1 is what lmms-eval passes when the user says nothing.
         size = int(batch_size) if str(batch_size).isdigit() and int(batch_size) > 1 else 32

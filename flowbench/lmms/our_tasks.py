@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from flowbench.host.registry import registry
+from flowbench.host.task import Task
+from flowbench.inputs.sample import BoxUnits, Sample
 from flowbench.lmms import require_lmms
-from flowbench.records import Answer, Record
-from flowbench.registry import registry
+from flowbench.results.records import Answer, Record
 from flowbench.runner.job import draw_subset, read_split
 from flowbench.runner.results import new_record
-from flowbench.sample import BoxUnits, Sample
-from flowbench.task import Task
 
 OPEN: dict[str, "Bridge"] = {}
 """The tasks that lmms-eval has loaded in this process, by its names for them."""
@@ -45,11 +45,11 @@ _METRIC = "  - {{metric: {name}, higher_is_better: true, aggregation: !function 
 def write_tasks(
     data: Mapping[str, Path], options: Mapping[str, Mapping[str, Any]], load: Sequence[Path]
 ) -> Path:
-    """Write a config for every task into the user's cache. No data is read until a task is run."""
+    """Write a config for each task in `options` into the user's cache. No data is read yet."""
     require_lmms()
     load = [file.absolute() for file in load]
     files = {"seed.jsonl": '{"index": 0}\n'}  # lmms-eval must load something before `process_docs`
-    for number, name in enumerate(registry(*load).tasks.names):
+    for number, name in enumerate(options):
         task = registry(*load).tasks[name].configure(options[name])
         where = data[name].absolute() if name in data else None
         arguments = json.dumps([name, where, options[name], load], default=str)

@@ -7,8 +7,8 @@ from typing import Any
 from PIL import Image
 
 from flowbench.errors import UsageError
-from flowbench.media import Media
-from flowbench.sample import Sample
+from flowbench.inputs.media import Media
+from flowbench.inputs.sample import Sample
 
 Messages = Sequence[Mapping[str, Any]]
 MAX_NEW_TOKENS = 1024

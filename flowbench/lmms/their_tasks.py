@@ -18,17 +18,18 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from flowbench import statistics
 from flowbench.errors import UsageError
-from flowbench.hub import hub_or_copy
+from flowbench.host.hookspecs import hookimpl
+from flowbench.host.task import Task
+from flowbench.inputs.hub import hub_or_copy
+from flowbench.inputs.options import unknown
+from flowbench.inputs.sample import Sample, Score
 from flowbench.lmms import require_lmms
 from flowbench.lmms.judges import calls_out
 from flowbench.lmms.requests import generation, to_sample
-from flowbench.plugin import unknown
-from flowbench.records import Keep, Record
-from flowbench.sample import Sample, Score
-from flowbench.statistics import Estimate
-from flowbench.task import Task
+from flowbench.results import statistics
+from flowbench.results.records import Keep, Record
+from flowbench.results.statistics import Estimate
 
 log = logging.getLogger("flowbench")
 
@@ -37,7 +38,8 @@ class LmmsTask(Task):
     """One of lmms-eval's generation tasks. --data takes a copy of its files on the hub."""
 
     name = "lmms"
-    raw_scale = ("*",)
+    is_benchmark = False
+    metrics_need_data = True
 
     max_new_tokens: PositiveInt | None = None  # type: ignore[assignment]
     """The longest reply, in tokens. By default the task's own limit."""
@@ -50,15 +52,20 @@ class LmmsTask(Task):
     allow_judge: bool = False
     """Let the task send questions and answers to an outside judge."""
 
-    _name: str
+    _name: str = ""
     _task: Any
     _first: Sample
 
-    def named(self, name: str) -> Self:
+    def member(self, name: str) -> Self:
         self._name = name
         return self
 
+    def is_share(self, metric: str) -> bool:
+        return False
+
     def samples(self, data: Path | None) -> Iterator[Sample]:
+        if not self._name:
+            raise UsageError("Name one of lmms-eval's tasks, as in --task lmms:pope.")
         self._task = task = self._load(data)
         if task.OUTPUT_TYPE != "generate_until":
             raise UsageError(
@@ -155,6 +162,11 @@ class LmmsTask(Task):
             changes |= {"dataset_path": str(data), "dataset_kwargs": keywords | {"token": None}}
         with hub_or_copy(config.get("dataset_path", ""), data):
             return manager.load_task_or_group([changes], "chat")[name]
+
+
+@hookimpl
+def flowbench_tasks() -> list[type[Task]]:
+    return [LmmsTask]
 
 
 @cache

@@ -1,17 +1,16 @@
 """Finds a checkpoint and picks its adapter, without importing torch."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from flowbench.adapter import Adapter
 from flowbench.errors import FlowbenchError, UsageError
-from flowbench.fingerprint import fingerprint
-from flowbench.hub import hub_answers
-from flowbench.registry import Registry
+from flowbench.inputs.fingerprint import fingerprint
+from flowbench.inputs.hub import hub_answers
+from flowbench.model.adapter import Adapter
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 DTYPES = ("float32", "bfloat16", "float16")
@@ -35,8 +34,13 @@ class Checkpoint:
         )
 
 
-def find_checkpoint(source: str, options: Mapping[str, Any], plugins: Registry) -> Checkpoint:
-    """Read config.json, and check the `-M` options against the adapter that serves it."""
+def find_checkpoint(
+    source: str, options: Mapping[str, Any], adapter_for: Callable[[str, str], type[Adapter]]
+) -> Checkpoint:
+    """Read config.json, and check the `-M` options against the adapter that serves it.
+
+    `adapter_for` is given the checkpoint's name and its `model_type`.
+    """
     commit = cached = None
     if Path(source).is_dir():
         source = str(Path(source).absolute())
@@ -51,19 +55,7 @@ def find_checkpoint(source: str, options: Mapping[str, Any], plugins: Registry) 
         raise UsageError(
             f"{source} is not a transformers checkpoint: it has no config.json with a model_type."
         ) from None
-    shelf = plugins.models
-    serving = [entry for entry in shelf.entries if model_type in entry.plugin.model_types]
-    if not serving:
-        types = sorted({kind for entry in shelf.entries for kind in entry.plugin.model_types})
-        raise UsageError(
-            f"No adapter serves {source}, whose model_type is {model_type!r}. Supported: "
-            f"{', '.join(types)}. Remote code is never run, so use a checkpoint in "
-            "transformers' own format (often named ...-hf), or write an adapter."
-        )
-    if len(serving) > 1:
-        both = " and ".join(f"{entry.plugin.name} from {entry.origin}" for entry in serving)
-        raise FlowbenchError(f"The model_type {model_type!r} is served by {both}. Remove one.")
-    return Checkpoint(source, shelf[serving[0].plugin.name].configure(options), commit, cached)
+    return Checkpoint(source, adapter_for(source, model_type).configure(options), commit, cached)
 
 
 def _hub_config(source: str, revision: Any, offline: bool) -> Path:

@@ -1,30 +1,11 @@
 """Puts a checkpoint on a device."""
 
-from collections.abc import Iterable
-from pathlib import Path
-from typing import Any
-
 import torch
 import transformers
 
 from flowbench.errors import FlowbenchError, UsageError
-from flowbench.model.checkpoint import DEFAULT_MODEL, DTYPES, Checkpoint, find_checkpoint
+from flowbench.model.checkpoint import DTYPES, Checkpoint
 from flowbench.model.model import Model
-from flowbench.registry import registry
-
-
-def load_model(
-    model: str | Path = DEFAULT_MODEL,
-    *,
-    dtype: str | None = None,
-    device: str | None = None,
-    memory: float | None = None,
-    load: Iterable[Path] = (),
-    **options: Any,
-) -> Model:
-    """Load a hub id or a folder. `options` are the adapter's; `memory` is a budget in GiB."""
-    checkpoint = find_checkpoint(str(model), options, registry(*load))
-    return load_checkpoint(checkpoint, dtype, device, memory)
 
 
 def load_checkpoint(

@@ -10,7 +10,6 @@ import torch
 from numpy.typing import NDArray
 from tokenizers.decoders import DecodeStream
 
-from flowbench.adapter import Encoding
 from flowbench.engine import readouts
 from flowbench.engine.clean import clean_pass
 from flowbench.engine.context import Branch, extended, head
@@ -18,12 +17,13 @@ from flowbench.engine.decoder import Decoder, Unsupported
 from flowbench.engine.decoding import decode
 from flowbench.engine.feed import Feed
 from flowbench.errors import UsageError
-from flowbench.media import Clip
+from flowbench.inputs.media import Clip
+from flowbench.inputs.sample import Sample
+from flowbench.model.adapter import Encoding
 from flowbench.model.checkpoint import Checkpoint
 from flowbench.model.clock import Clock
 from flowbench.model.prompts import Prompter, scene_key
 from flowbench.model.trace import Reply, Scene, Trace, patch_features, to_numpy
-from flowbench.sample import Sample
 
 Pixels = Callable[[NDArray[np.float32]], NDArray[Any]]
 MAX_NEW_TOKENS = 32
@@ -152,7 +152,7 @@ class Model:
 
     def patch_features(self, sample: Sample) -> NDArray[np.float32]:
         """As `Trace.patch_features`, without running the language layers."""
-        clips = [media.load() for media in sample.media]
+        clips = self.prompter.load(sample)
         encoding = self.prompter.encode(self.prompter.text(sample, clips), clips)
         return patch_features(self._feed(encoding), self.prompter.locate(encoding, clips).patches)
 
@@ -174,10 +174,10 @@ class Model:
         prompter, key = self.prompter, scene_key(sample)
         scene = self._scenes.get(key)
         with self.clock("processor"):
-            clips = scene.clips if scene else [media.load() for media in sample.media]
+            clips = scene.clips if scene else self.prompter.load(sample)
             text = prompter.text(sample, clips)
             if scene and clips and not pixels:
-                tail = prompter.retell(scene.ids[scene.length - 1 :], scene.text, text)
+                tail = prompter.retokenize_tail(scene.ids[scene.length - 1 :], scene.text, text)
                 if tail is not None:
                     prompter.check_length(scene.length - 1 + len(tail))
                     return scene, text, scene.ids[: scene.length - 1] + tail
@@ -198,7 +198,7 @@ class Model:
             feed = head(self._feed(encoding), length)
         with self.clock("prompt"):
             [context] = clean_pass(self.decoder, [Branch(feed, None)])
-        units = self.adapter.box_units(encoding) if clips else None
+        units = self.prompter.box_units(encoding, clips)
         reader = (
             layout.spans[0].stop if layout.spans else int(min(encoding.placeholders, default=0))
         )

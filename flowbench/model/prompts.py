@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from flowbench.adapter import Adapter, Encoding, placeholder_ids
 from flowbench.errors import SampleError
-from flowbench.geometry import Layout, Patches
-from flowbench.media import Clip, Media
-from flowbench.sample import Sample
+from flowbench.inputs.geometry import Layout, Patches
+from flowbench.inputs.media import Clip, Media
+from flowbench.inputs.sample import BoxUnits, Sample
+from flowbench.model.adapter import Adapter, Encoding, placeholder_ids
 
 MAX_CHARACTERS = 1_000_000
 
@@ -34,6 +34,14 @@ class Prompter:
         rope = getattr(config, "rope_parameters", None) or {}
         stretch = rope["factor"] if rope.get("rope_type") == "linear" else 1
         return int(config.max_position_embeddings * stretch)
+
+    def load(self, sample: Sample) -> list[Clip]:
+        """Decode the sample's media."""
+        return [media.load() for media in sample.media]
+
+    def box_units(self, encoding: Encoding, clips: Sequence[Clip]) -> BoxUnits | None:
+        """How the model writes a box in the first picture, if there is one."""
+        return self.adapter.box_units(encoding) if clips else None
 
     def text(self, sample: Sample, clips: Sequence[Clip]) -> str:
         """The whole prompt, with one marker for each picture or video."""
@@ -108,7 +116,7 @@ class Prompter:
             )
         )
 
-    def retell(self, tail: list[int], old: str, new: str) -> list[int] | None:
+    def retokenize_tail(self, tail: list[int], old: str, new: str) -> list[int] | None:
         """The ids from the last placeholder on, `tail`, were the prompt `new` and not `old`.
 
         This spares the processor its work on the pixels. It is None where it might not be exact.

@@ -20,10 +20,10 @@ from flowbench.engine.decoding import Stream
 from flowbench.engine.edits import Cut, Edit, Group
 from flowbench.engine.feed import Feed
 from flowbench.errors import NotApplicable
-from flowbench.geometry import Layout, Patches
-from flowbench.media import Clip
+from flowbench.inputs.geometry import Layout, Patches
+from flowbench.inputs.media import Clip
+from flowbench.inputs.sample import BoxUnits, Sample
 from flowbench.model.prompts import continued
-from flowbench.sample import BoxUnits, Sample
 
 if TYPE_CHECKING:
     from flowbench.model.model import Model

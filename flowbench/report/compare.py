@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from flowbench import statistics
 from flowbench.errors import FlowbenchError
-from flowbench.pieces import Table
+from flowbench.host.summary import outcome, task_of
+from flowbench.host.task import Task
 from flowbench.report.tables import heading, scaled
-from flowbench.run import Run
-from flowbench.runner.summary import outcome, task_of
-from flowbench.task import Task
+from flowbench.results import statistics
+from flowbench.results.pieces import Table
+from flowbench.results.run import Run
 
 
 def run_names(runs: Sequence[Run]) -> list[str]:

@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from flowbench.pieces import Bars, Curves, Grid, Piece, Table
 from flowbench.report.tables import cell_text
-from flowbench.statistics import Estimate
+from flowbench.results.pieces import Bars, Curves, Grid, Piece, Table
+from flowbench.results.statistics import Estimate
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "\n": " "}

@@ -13,10 +13,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
-from flowbench.pieces import Bars, Curves, Grid, Overlay
-from flowbench.records import Record
 from flowbench.report.tables import cell_text
-from flowbench.run import Run
+from flowbench.results.pieces import Bars, Curves, Grid, Overlay
+from flowbench.results.records import Record
+from flowbench.results.run import Run
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 """Okabe and Ito's, which colour-blind readers can tell apart."""

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from flowbench.errors import FlowbenchError, UsageError
-from flowbench.pieces import Bars, Curves, Grid, Overlay, Piece, Table
+from flowbench.host.summary import probe_of
 from flowbench.report.export import as_csv, csv_text, numbers
 from flowbench.report.page import render_page
 from flowbench.report.tables import result_tables
 from flowbench.report.views import joint_pieces, sample_pieces
-from flowbench.run import Run
-from flowbench.runner.summary import probe_of
+from flowbench.results.pieces import Bars, Curves, Grid, Overlay, Piece, Table
+from flowbench.results.run import Run
 
 
 def write_report(runs: Sequence[Run], out: Path, samples: Sequence[str] = ()) -> Path:

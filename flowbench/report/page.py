@@ -14,13 +14,13 @@ from PIL import Image
 from pydantic import TypeAdapter
 
 from flowbench.errors import FlowbenchError
-from flowbench.pieces import Piece, Table
-from flowbench.records import Record
+from flowbench.host.summary import probe_of
 from flowbench.report.compare import run_names
 from flowbench.report.tables import CONDITIONS, cell_text, counts, result_tables, timing
 from flowbench.report.views import joint_pieces, sample_pieces
-from flowbench.run import Run
-from flowbench.runner.summary import probe_of
+from flowbench.results.pieces import Piece, Table
+from flowbench.results.records import Record
+from flowbench.results.run import Run
 
 BUDGET = 40_000_000
 """Bytes for samples, pictures and views. The chart library adds 5 MB."""

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from flowbench.pieces import Piece, Table
-from flowbench.records import Summary
-from flowbench.run import Run
-from flowbench.statistics import Estimate
+from flowbench.results.pieces import Piece, Table
+from flowbench.results.records import Summary
+from flowbench.results.run import Run
+from flowbench.results.statistics import Estimate
 
 CONDITIONS = "Conditions"
 

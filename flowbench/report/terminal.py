@@ -9,10 +9,10 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from flowbench.pieces import Bars, Curves, Piece, Table
 from flowbench.report.export import numbers
 from flowbench.report.tables import cell_text, counts, result_tables
-from flowbench.run import Run
+from flowbench.results.pieces import Bars, Curves, Piece, Table
+from flowbench.results.run import Run
 
 BLOCKS = "▁▂▃▄▅▆▇█"
 

@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from flowbench.errors import FlowbenchError
-from flowbench.pieces import Curves, Piece, Table
-from flowbench.probe import Probe
-from flowbench.records import Record
+from flowbench.host.probe import Probe
 from flowbench.report.compare import compare_runs, run_names
-from flowbench.run import Run
+from flowbench.results.pieces import Curves, Piece, Table
+from flowbench.results.records import Record
+from flowbench.results.run import Run
 
 log = logging.getLogger("flowbench")
 

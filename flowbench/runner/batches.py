@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
+from flowbench.inputs.sample import Sample
 from flowbench.model.prompts import scene_key
-from flowbench.sample import Sample
 
 FEW = 4
 """A picture with fewer questions shares its batch with other pictures."""

@@ -10,8 +10,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from flowbench.errors import FlowbenchError, UsageError
-from flowbench.records import Manifest, Record, Settings, Summary
-from flowbench.run import read_manifest
+from flowbench.results.records import Manifest, Record, Settings, Summary
+from flowbench.results.run import read_manifest
 from flowbench.runner.results import Result
 
 FREE = {"device", "batch_size", "memory", "load"}

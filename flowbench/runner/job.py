@@ -9,14 +9,13 @@ from functools import cached_property
 from pathlib import Path
 
 from flowbench.errors import FlowbenchError, UsageError
-from flowbench.fingerprint import fingerprint
-from flowbench.model.checkpoint import Checkpoint, find_checkpoint
-from flowbench.probe import Probe
-from flowbench.records import Settings
-from flowbench.registry import Registry, registry
-from flowbench.runner.question import Question
-from flowbench.sample import Sample
-from flowbench.task import Task
+from flowbench.host.probe import Probe
+from flowbench.host.registry import registry
+from flowbench.host.task import Task
+from flowbench.inputs.fingerprint import fingerprint
+from flowbench.inputs.sample import Sample
+from flowbench.model.checkpoint import Checkpoint
+from flowbench.results.records import Settings
 
 
 @dataclass(frozen=True)
@@ -47,8 +46,8 @@ def plan_job(settings: Settings, checkpoint: Checkpoint | None = None) -> Job:
     """The cheapest checks come first."""
     plugins = registry(*settings.load)
     probe = plugins.probes[settings.plugin].configure(settings.plugin_options)
-    task = make_task(settings, plugins)
-    checkpoint = checkpoint or find_checkpoint(str(settings.model), settings.model_options, plugins)
+    task = plugins.task(settings.task, settings.task_options)
+    checkpoint = checkpoint or plugins.checkpoint(str(settings.model), settings.model_options)
     require(probe, checkpoint)
     split = read_split(task, settings.data)
     task.prepare(split)
@@ -70,16 +69,6 @@ def require(probe: Probe, checkpoint: Checkpoint) -> None:
     for need in probe.needs:
         if need in adapter.lacks:
             raise UsageError(f"{probe.name} cannot run on {adapter.name}: {adapter.lacks[need]}.")
-
-
-def make_task(settings: Settings, plugins: Registry) -> Task:
-    if settings.task == Question.name:
-        return Question.configure(settings.task_options)
-    if settings.task.startswith("lmms:"):
-        from flowbench.lmms.their_tasks import LmmsTask
-
-        return LmmsTask.configure(settings.task_options).named(settings.task.removeprefix("lmms:"))
-    return plugins.tasks[settings.task].configure(settings.task_options)
 
 
 def read_split(task: Task, data: Path | None) -> list[Sample]:

@@ -9,14 +9,14 @@ from rich import progress
 from rich.console import Console
 
 from flowbench.errors import FlowbenchError
-from flowbench.records import Record, Summary
-from flowbench.run import Run, load_run, read_records
+from flowbench.host.summary import summarise
+from flowbench.results.records import Record, Summary
+from flowbench.results.run import Run, load_run, read_records
 from flowbench.runner.batches import make_batches
 from flowbench.runner.folder import RunFolder, open_folder
 from flowbench.runner.job import Job
 from flowbench.runner.manifest import default_folder, describe
 from flowbench.runner.pool import Pool
-from flowbench.runner.summary import summarise
 
 HOPELESS_PICTURES, HOPELESS_SAMPLES = 8, 200
 """A run stops when either so many have failed, and none has worked."""

@@ -11,11 +11,10 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from flowbench.plugin import Plugin
-from flowbench.records import Manifest, Settings
+from flowbench.inputs.options import Plugin
+from flowbench.results.records import Manifest, Settings
 from flowbench.runner.folder import FREE
 from flowbench.runner.job import Job
-from flowbench.runner.question import Question
 
 PACKAGES = ("flowbench-mllm", "torch", "transformers", "datasets", "lmms-eval", "numpy", "pillow")
 
@@ -38,8 +37,9 @@ def new_manifest(settings: Settings, command: list[str], n_planned: int, data: s
 def describe(job: Job) -> Manifest:
     settings, task = job.settings, job.task
     words, given = ["eval", "--task", settings.task], set()
-    if isinstance(task, Question):
-        words, given = ["ask", str(task.file), task.question], {"file", "question"}
+    if settings.task == "ask":
+        positional = [settings.task_options[key] for key in ("file", "question")]
+        words, given = ["ask", *positional], {"file", "question"}
     words += ["--plugin", settings.plugin, "--model", str(settings.model)]
     flags = settings.model_dump(mode="json", exclude_defaults=True)
     flags["keep"] = None if settings.keep == job.probe.keep else settings.keep

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Protocol
 
-from flowbench.records import ModelFacts
+from flowbench.results.records import ModelFacts
 from flowbench.runner.job import Job
 from flowbench.runner.results import Result
 from flowbench.runner.worker import Worker

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from flowbench.errors import FlowbenchError, UsageError
-from flowbench.records import ModelFacts, Settings
+from flowbench.results.records import ModelFacts, Settings
 from flowbench.runner.cluster import cluster
 from flowbench.runner.job import Job, plan_job
 from flowbench.runner.pool import LocalPool, Order

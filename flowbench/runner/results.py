@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from flowbench.media import Clip
-from flowbench.records import Preview, Record
-from flowbench.sample import BoxUnits, Sample
+from flowbench.inputs.media import Clip
+from flowbench.inputs.sample import BoxUnits, Sample
+from flowbench.results.records import Preview, Record
 
 PREVIEW_SIDE = {False: 640, True: 384}
 """Of a picture, and of a video's frame."""

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import gc
-import json
 import logging
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from safetensors.numpy import save
 
-from flowbench.errors import FlowbenchError, NotApplicable, SampleError, UsageError
+from flowbench.errors import FlowbenchError, NotApplicable, UsageError
+from flowbench.host.probe import Finding
+from flowbench.inputs.sample import Sample
 from flowbench.model.prompts import scene_key
-from flowbench.probe import Finding
-from flowbench.records import Answer, Keep, ModelFacts, Preview
-from flowbench.run import arrays_file
+from flowbench.results.records import Answer, Keep, ModelFacts, Preview, plain_json
+from flowbench.results.run import arrays_file
 from flowbench.runner.job import Job
 from flowbench.runner.results import Result, new_record, previews
-from flowbench.sample import Sample
 
 if TYPE_CHECKING:
     from flowbench.model.model import Model
@@ -148,16 +147,6 @@ class Worker:
                 files = files | {arrays_file(sample.id): save(arrays)}
         record = new_record(sample, **fields).answered(answer)
         return Result(record, files, self.model.clock.take(), trace.scene.box_units)
-
-
-def plain_json(values: Mapping[str, Any]) -> dict[str, Any]:
-    """As it will be read back. NumPy's types become Python's."""
-    try:
-        return dict(
-            json.loads(json.dumps(dict(values), default=lambda v: v.tolist(), allow_nan=False))
-        )
-    except (AttributeError, TypeError, ValueError) as error:
-        raise SampleError(f"The probe's values are not finite JSON values: {error}") from None
 
 
 def _edited(finding: Finding | NotApplicable | None) -> list[Trace]:

@@ -10,10 +10,10 @@ from rich.console import Console
 from rich.progress import track
 
 from flowbench.engine.edits import Cut
+from flowbench.inputs.sample import Sample
 from flowbench.model.model import Model
 from flowbench.model.trace import Trace
-from flowbench.pieces import Table
-from flowbench.sample import Sample
+from flowbench.results.pieces import Table
 from flowbench.testing.literal import Literal
 from flowbench.testing.marker import misplaced_patches
 from flowbench.testing.tiny import noise_picture, noise_video

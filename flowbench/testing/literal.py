@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from flowbench.engine.edits import Edit, Group
+from flowbench.inputs.sample import Sample
 from flowbench.model.model import Model
-from flowbench.sample import Sample
 
 
 class Literal:
@@ -24,7 +24,7 @@ class Literal:
 
     def __init__(self, model: Model, sample: Sample) -> None:
         self.model, self.module = model, model.module
-        clips = [media.load() for media in sample.media]
+        clips = model.prompter.load(sample)
         encoding = model.prompter.encode(model.prompter.text(sample, clips), clips)
         self.inputs = model.decoder.to_device(encoding.inputs)
         self.length = len(encoding.ids)

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from flowbench.media import Clip, Media
+from flowbench.inputs.media import Clip, Media
+from flowbench.inputs.sample import Region, Sample
 from flowbench.model.model import Model
-from flowbench.sample import Region, Sample
 
 PLACES = ((0.39, 0.43), (0.66, 0.58), (0.07, 0.9))
 """Of the markers, as shares of the width and height. A centre crop loses the last."""

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from flowbench.host.probe import Probe
+from flowbench.host.task import Task
+from flowbench.inputs.sample import Sample
 from flowbench.model.model import Model
-from flowbench.probe import Probe
-from flowbench.records import Answer, Record, Settings
+from flowbench.results.records import Answer, Record, Settings
 from flowbench.runner.job import Job, read_split, require
 from flowbench.runner.loop import run_job
 from flowbench.runner.pool import LocalPool
 from flowbench.runner.results import new_record
-from flowbench.sample import Sample
-from flowbench.task import Task
 
 
 def check_task(task: Task, data: Path | None = None) -> list[Sample]:

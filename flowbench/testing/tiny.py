@@ -10,8 +10,8 @@ from PIL import Image
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoModelForImageTextToText, PreTrainedTokenizerFast
 
-from flowbench.adapter import placeholder_ids
-from flowbench.media import Clip, Media
+from flowbench.inputs.media import Clip, Media
+from flowbench.model.adapter import placeholder_ids
 
 
 def tiny_tokenizer(

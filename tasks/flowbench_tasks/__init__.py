@@ -1,6 +1,7 @@
 """Benchmarks, one file each."""
 
 from flowbench import Task, hookimpl
+from flowbench_tasks.ask import Ask
 from flowbench_tasks.chartqa import ChartQA, ChartQAChainOfThought
 from flowbench_tasks.coco import Coco
 from flowbench_tasks.coco_objects import CocoObjects
@@ -22,6 +23,7 @@ def flowbench_tasks() -> list[type[Task]]:
     return [
         Demo,
         Custom,
+        Ask,
         Pope,
         TextVQA,
         Coco,

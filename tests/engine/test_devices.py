@@ -7,7 +7,7 @@ import transformers
 
 import definitions
 import flowbench
-from flowbench.registry import registry
+from flowbench.host.registry import registry
 from flowbench.testing import check_model
 from pretend_gpus import PretendGpus, spread
 from support import PICTURE, TWO_PICTURES

@@ -7,7 +7,7 @@ import torch
 import definitions
 import flowbench
 from flowbench.testing import Literal
-from flowbench_plugins.probes.aif import Aif, count
+from flowbench_plugins.probes.aif.probe import Aif, count
 from support import PICTURE, TWO_PICTURES, VIDEO, questions
 from tiny_models import FAMILIES
 

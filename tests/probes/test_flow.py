@@ -8,9 +8,9 @@ from safetensors.numpy import save_file
 import definitions
 import flowbench
 from flowbench import Record, Run
-from flowbench.records import Manifest
-from flowbench.run import arrays_file
-from flowbench_plugins.probes.flow import Flow
+from flowbench.results.records import Manifest
+from flowbench.results.run import arrays_file
+from flowbench_plugins.probes.flow.probe import Flow
 from support import PICTURE, TWO_PICTURES, questions
 from tiny_models import FAMILIES
 

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import definitions
-from flowbench_plugins.probes.vcd import Vcd
-from flowbench_plugins.probes.vicrop import crop_box
+from flowbench_plugins.probes.rivals.vcd import Vcd
+from flowbench_plugins.probes.rivals.vicrop import crop_box
 from support import PICTURE
 from tiny_models import FAMILIES
 

@@ -9,9 +9,9 @@ from PIL import Image, ImageStat
 from playwright.sync_api import expect, sync_playwright
 
 import flowbench
-from flowbench.records import Answer
-from flowbench.registry import registry
+from flowbench.host.registry import registry
 from flowbench.report.page import render_page
+from flowbench.results.records import Answer
 from flowbench.testing import noise_picture
 from support import ROOT, questions, write_lines, write_video
 

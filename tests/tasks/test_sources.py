@@ -4,7 +4,7 @@ import pytest
 
 import flowbench
 from flowbench import FlowbenchError
-from flowbench.registry import registry
+from flowbench.host.registry import registry
 from flowbench.testing import check_task
 from hub_copies import hub_copy
 

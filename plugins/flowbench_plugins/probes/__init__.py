@@ -1,16 +1,16 @@
-"""Probes, one file each."""
+"""Probes, in a folder for each paper or theme."""
 
 from flowbench import Probe, hookimpl
-from flowbench_plugins.probes.ablation import Ablation
-from flowbench_plugins.probes.aif import Aif
+from flowbench_plugins.probes.aif.probe import Aif
 from flowbench_plugins.probes.baseline import Baseline
-from flowbench_plugins.probes.flow import Flow
-from flowbench_plugins.probes.injection import Injection
-from flowbench_plugins.probes.knockout import Knockout
-from flowbench_plugins.probes.lens import Lens
-from flowbench_plugins.probes.sensitivity import Sensitivity
-from flowbench_plugins.probes.vcd import Vcd
-from flowbench_plugins.probes.vicrop import ViCrop
+from flowbench_plugins.probes.circuits.ablation import Ablation
+from flowbench_plugins.probes.circuits.injection import Injection
+from flowbench_plugins.probes.circuits.knockout import Knockout
+from flowbench_plugins.probes.circuits.lens import Lens
+from flowbench_plugins.probes.circuits.sensitivity import Sensitivity
+from flowbench_plugins.probes.flow.probe import Flow
+from flowbench_plugins.probes.rivals.vcd import Vcd
+from flowbench_plugins.probes.rivals.vicrop import ViCrop
 
 
 @hookimpl

@@ -7,10 +7,12 @@ from typing import ClassVar
 
 from pydantic import PositiveInt, field_validator
 
-from flowbench.plugin import Plugin
-from flowbench.records import Keep, Record
-from flowbench.sample import Sample, Score
-from flowbench.statistics import Estimate, share
+from flowbench.errors import UsageError
+from flowbench.inputs.options import Plugin
+from flowbench.inputs.replies import without_reasoning
+from flowbench.inputs.sample import Sample, Score
+from flowbench.results.records import Keep, Record
+from flowbench.results.statistics import Estimate, share
 
 _FIELD = re.compile(r"\{(\w+)\}")
 
@@ -28,6 +30,10 @@ class Task(Plugin):
     """Those of `metrics` that lmms-eval shows, which it must know ahead."""
     raw_scale: ClassVar[tuple[str, ...]] = ()
     """Metrics that are no share of 1. Name "score" too if a sample's score is none."""
+    is_benchmark: ClassVar[bool] = True
+    """Whether its name and data alone say which samples it has. lmms-eval is offered these."""
+    metrics_need_data: ClassVar[bool] = False
+    """Whether `metrics` works only after `samples` has been called."""
 
     max_new_tokens: PositiveInt = 32
     """The longest reply, in tokens."""
@@ -46,6 +52,14 @@ class Task(Plugin):
             names = f", or is one of: {', '.join(cls.templates)}" if cls.templates else ""
             raise ValueError(f"a template uses this task's fields ({fields}){names}")
         return template
+
+    def member(self, name: str) -> "Task":
+        """The task that `--task FAMILY:NAME` selects, for a plugin that stands for many tasks."""
+        raise UsageError(f"{self.name} is one task: write {self.name}, not {self.name}:{name}.")
+
+    def is_share(self, metric: str) -> bool:
+        """Whether a metric, or "score" for a sample's score, is shown in percent."""
+        return metric.rpartition("/")[2] not in self.raw_scale
 
     def prompt(self, **fields: str) -> str:
         """The template, filled in."""
@@ -66,7 +80,8 @@ class Task(Plugin):
         if not sample.references:
             return Score(None)
         reply, *references = (
-            text.strip().rstrip(".").casefold() for text in (reply, *sample.references)
+            text.strip().rstrip(".").casefold()
+            for text in (without_reasoning(reply), *sample.references)
         )
         return Score(float(reply in references))
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from flowbench.statistics import Estimate
+from flowbench.results.statistics import Estimate
 
 
 @dataclass(frozen=True, kw_only=True)

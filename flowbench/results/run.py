@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from flowbench.errors import FlowbenchError
-from flowbench.pieces import Curves
-from flowbench.records import FORMAT_VERSION, Answer, Manifest, Record, Summary
+from flowbench.results.pieces import Curves
+from flowbench.results.records import FORMAT_VERSION, Answer, Manifest, Record, Summary
 
 if TYPE_CHECKING:
     import pandas
@@ -35,7 +35,7 @@ class Run:
         file = self.folder / "summary.json"
         if file.exists():
             return Summary.model_validate_json(file.read_bytes())
-        from flowbench.runner.summary import summarise_unfinished
+        from flowbench.host.summary import summarise_unfinished
 
         return summarise_unfinished(self)
 

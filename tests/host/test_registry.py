@@ -1,7 +1,7 @@
 import pytest
 
 from flowbench import FlowbenchError, UsageError
-from flowbench.registry import Registry
+from flowbench.host.registry import Registry
 from support import ROOT
 
 TWIN = """
@@ -37,7 +37,7 @@ def install(tmp_path, monkeypatch):
 def test_a_broken_plugin_is_named_and_the_rest_work(install, monkeypatch, name, code):
     warnings = []
     monkeypatch.setattr(
-        "flowbench.registry.log.warning", lambda text, *args: warnings.append(text % args)
+        "flowbench.host.registry.log.warning", lambda text, *args: warnings.append(text % args)
     )
     install(name, code)
     assert Registry().probes["aif"].__name__ == "Aif"

@@ -11,7 +11,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 import flowbench
 from flowbench import Cut, Finding, NotApplicable, Overview, Piece, Probe, Record, Run
-from flowbench_plugins.probes.flow_views import FlowViews, change
+from flowbench_plugins.probes.flow.views import FlowViews, change
 from flowbench_plugins.probes.options import Flows, Several
 
 

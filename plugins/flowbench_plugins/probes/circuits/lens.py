@@ -22,7 +22,7 @@ from flowbench import (
     Shading,
     statistics,
 )
-from flowbench_plugins.probes import circuits
+from flowbench_plugins.probes.circuits import shared as circuits
 
 
 class Lens(Probe):

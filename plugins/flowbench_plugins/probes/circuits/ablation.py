@@ -22,7 +22,7 @@ from flowbench import (
     SampleError,
     Table,
 )
-from flowbench_plugins.probes import circuits
+from flowbench_plugins.probes.circuits import shared as circuits
 from flowbench_plugins.probes.options import Several
 
 MATCHED = "random (object's count)"

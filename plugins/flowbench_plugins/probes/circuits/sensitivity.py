@@ -22,7 +22,7 @@ from flowbench import (
     Shading,
     statistics,
 )
-from flowbench_plugins.probes import circuits
+from flowbench_plugins.probes.circuits import shared as circuits
 
 KEYS = ("object", "context")
 MEASURES = {"norm": "L2 norm", "rms": "root mean square"}

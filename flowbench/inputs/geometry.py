@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowbench.errors import SampleError
-from flowbench.sample import Region
+from flowbench.inputs.sample import Region
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from pydantic import Field
 
 import flowbench
 from flowbench import Cut, Finding, NotApplicable, Overview, Piece, Probe, Record, Run, Sample
-from flowbench_plugins.probes import aif_views
+from flowbench_plugins.probes.aif import views
 from flowbench_plugins.probes.options import LayerRange, Several, check_below
 
 RATIOS = tuple(tenths / 10 for tenths in range(1, 10))
@@ -127,10 +127,10 @@ class Aif(Probe):
         return Finding(values, arrays, answer=masked(mask), conditions=conditions)
 
     def summarise(self, run: Run) -> Overview:
-        return aif_views.overview(run, RATIOS)
+        return views.overview(run, RATIOS)
 
     def view(self, run: Run, record: Record) -> Sequence[Piece]:
-        return aif_views.sample(run, record, RATIOS)
+        return views.sample(run, record, RATIOS)
 
 
 def token_dynamics(trace: flowbench.Trace) -> Floats:

@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeInt
 
 import flowbench
 from flowbench import Cut, Finding, Grid, Overview, Piece, Probe, Record, Run, Sample
-from flowbench_plugins.probes import circuits
+from flowbench_plugins.probes.circuits import shared as circuits
 from flowbench_plugins.probes.options import Flows, LayerRange, Several, check_below
 
 

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from numpy.typing import NDArray
 
-from flowbench.pieces import Piece
-from flowbench.plugin import Plugin
-from flowbench.records import Keep, Record
-from flowbench.sample import Sample
+from flowbench.inputs.options import Plugin
+from flowbench.inputs.sample import Sample
+from flowbench.results.pieces import Piece
+from flowbench.results.records import Keep, Record
 
 if TYPE_CHECKING:
     from flowbench.model.model import Model
     from flowbench.model.trace import Trace
-    from flowbench.run import Run
+    from flowbench.results.run import Run
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowbench.engine.feed import Feed
-from flowbench.geometry import Layout
-from flowbench.media import Clip
-from flowbench.plugin import Plugin
-from flowbench.sample import BoxUnits, Sample
+from flowbench.inputs.geometry import Layout
+from flowbench.inputs.media import Clip
+from flowbench.inputs.options import Plugin
+from flowbench.inputs.sample import BoxUnits, Sample
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from flowbench.media import Media
+from flowbench.inputs.media import Media
 
 Box = tuple[float, float, float, float]
 """x1, y1, x2, y2, in pixels of the upright original."""
@@ -68,6 +68,8 @@ class Sample:
     """Set by the runner before scoring, from the model's adapter."""
     extra: Mapping[str, Any] = field(default_factory=dict)
     """The task's own notes."""
+    reply_cut_off: bool = field(default=False, repr=False)
+    """Set by the runner before scoring: the token limit ended the reply before the model did."""
 
 
 @dataclass(frozen=True)

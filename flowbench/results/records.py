@@ -1,16 +1,29 @@
 """The contents of a run folder's JSON files."""
 
+import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from flowbench.pieces import Piece
-from flowbench.sample import Region, Score
-from flowbench.statistics import Estimate
+from flowbench.errors import SampleError
+from flowbench.inputs.sample import Region, Score
+from flowbench.results.pieces import Piece
+from flowbench.results.statistics import Estimate
 
 FORMAT_VERSION = 1
 Keep = Literal["correct", "wrong", "all"]
+
+
+def plain_json(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A probe's values as they will be read back. NumPy's types become Python's."""
+    try:
+        return dict(
+            json.loads(json.dumps(dict(values), default=lambda v: v.tolist(), allow_nan=False))
+        )
+    except (AttributeError, TypeError, ValueError) as error:
+        raise SampleError(f"The probe's values are not finite JSON values: {error}") from None
 
 
 class _Json(BaseModel):
@@ -25,10 +38,12 @@ class Answer(_Json):
     correct: bool | None = None
     reading: str | None = None
     unreadable: bool = False
+    cut_off: bool = False
+    """Whether the token limit ended the reply before the model did."""
     details: dict[str, Any] = Field(default_factory=dict)
 
     @classmethod
-    def scored(cls, prediction: str, score: Score) -> Self:
+    def scored(cls, prediction: str, score: Score, *, cut_off: bool = False) -> Self:
         correct = score.correct
         if correct is None and score.value is not None:
             correct = score.value > 0
@@ -38,6 +53,7 @@ class Answer(_Json):
             correct=correct,
             reading=score.reading,
             unreadable=score.unreadable,
+            cut_off=cut_off,
             details=dict(score.details),
         )
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from PIL import Image
 
-from flowbench.frames import decode_picture, decode_video, upright_rgb
+from flowbench.inputs.frames import decode_picture, decode_video, upright_rgb
 
 
 @dataclass(frozen=True)

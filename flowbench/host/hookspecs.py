@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import pluggy
 
-from flowbench.adapter import Adapter
-from flowbench.probe import Probe
-from flowbench.task import Task
+from flowbench.host.probe import Probe
+from flowbench.host.task import Task
+from flowbench.model.adapter import Adapter
 
 hookspec = pluggy.HookspecMarker("flowbench")
 hookimpl = pluggy.HookimplMarker("flowbench")

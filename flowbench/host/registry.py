@@ -3,7 +3,7 @@
 import importlib.util
 import logging
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib.metadata import entry_points
@@ -12,12 +12,13 @@ from typing import Any, Generic, TypeVar
 
 import pluggy
 
-from flowbench import hookspecs
-from flowbench.adapter import Adapter
 from flowbench.errors import FlowbenchError, UsageError
-from flowbench.plugin import Plugin, unknown
-from flowbench.probe import Probe
-from flowbench.task import Task
+from flowbench.host import hookspecs
+from flowbench.host.probe import Probe
+from flowbench.host.task import Task
+from flowbench.inputs.options import Plugin, unknown
+from flowbench.model.adapter import Adapter
+from flowbench.model.checkpoint import Checkpoint, find_checkpoint
 
 P = TypeVar("P", bound=Plugin)
 log = logging.getLogger("flowbench")
@@ -81,6 +82,31 @@ class Registry:
                 self._register(partial(_import_file, file), str(file))
             except Exception as error:
                 raise UsageError(f"The plugin file {file} does not load: {error!r}") from error
+
+    def checkpoint(self, source: str, options: Mapping[str, Any]) -> Checkpoint:
+        """A hub id or a folder, with the adapter that serves it, configured by the `-M` options."""
+        return find_checkpoint(source, options, self._adapter_for)
+
+    def task(self, name: str, options: Mapping[str, Any]) -> Task:
+        """A configured task. `FAMILY:MEMBER` names one of the tasks that a plugin stands for."""
+        family, colon, member = name.partition(":")
+        task = self.tasks[family].configure(options)
+        return task.member(member) if colon else task
+
+    def _adapter_for(self, source: str, model_type: str) -> type[Adapter]:
+        entries = self.models.entries
+        serving = [entry for entry in entries if model_type in entry.plugin.model_types]
+        if not serving:
+            types = sorted({kind for entry in entries for kind in entry.plugin.model_types})
+            raise UsageError(
+                f"No adapter serves {source}, whose model_type is {model_type!r}. Supported: "
+                f"{', '.join(types)}. Remote code is never run, so use a checkpoint in "
+                "transformers' own format (often named ...-hf), or write an adapter."
+            )
+        if len(serving) > 1:
+            both = " and ".join(f"{entry.plugin.name} from {entry.origin}" for entry in serving)
+            raise FlowbenchError(f"The model_type {model_type!r} is served by {both}. Remove one.")
+        return self.models[serving[0].plugin.name]
 
     def _register(self, load: Callable[[], object], origin: str) -> None:
         module = load()

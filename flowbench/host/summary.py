@@ -5,15 +5,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from flowbench import statistics
 from flowbench.errors import FlowbenchError
-from flowbench.probe import Overview, Probe
-from flowbench.records import Outcome, Record, Summary
-from flowbench.registry import registry
-from flowbench.run import Run
-from flowbench.runner.job import make_task
-from flowbench.runner.worker import plain_json
-from flowbench.task import Task
+from flowbench.host.probe import Overview, Probe
+from flowbench.host.registry import registry
+from flowbench.host.task import Task
+from flowbench.results import statistics
+from flowbench.results.records import Outcome, Record, Summary, plain_json
+from flowbench.results.run import Run
 
 log = logging.getLogger("flowbench")
 
@@ -37,6 +35,7 @@ def summarise(run: Run, task: Task, probe: Probe | None, seconds: Mapping[str, f
             notes.append(f"{probe.name} could not sum up its results: {error!r}")
     n_kept = sum(record.kept for record in records)
     reached = manifest.until_kept is not None and n_kept >= manifest.until_kept
+    metrics = effect.metrics if effect else task.metrics(records)
     return Summary(
         n=len(run.samples),
         n_failed=len(run.samples) - len(records),
@@ -44,14 +43,14 @@ def summarise(run: Run, task: Task, probe: Probe | None, seconds: Mapping[str, f
         n_probed=len(run.probed),
         n_unreadable=sum(record.unreadable for record in records),
         complete=reached or len(run.samples) >= manifest.n_planned,
-        metrics=effect.metrics if effect else task.metrics(records),
+        metrics=metrics,
         baseline=task.metrics(plain) if changed else None,
         effect=effect,
         n_unreadable_baseline=sum(record.unreadable for record in plain) if changed else None,
         conditions=conditions,
         probe=plain_json(overview.values),
         label=probe.label if probe else manifest.plugin,
-        raw_scale=list(task.raw_scale),
+        raw_scale=[name for name in ("score", *metrics) if not task.is_share(name)],
         notes=notes,
         pieces=list(overview.pieces),
         seconds=dict(seconds),
@@ -70,10 +69,10 @@ def summarise_unfinished(run: Run) -> Summary:
 
 
 def task_of(run: Run) -> Task | None:
-    """lmms-eval's tasks need their data to give a metric, so they count as not at hand."""
-    if not run.manifest.task.startswith("lmms:"):
-        with suppress(FlowbenchError):
-            return make_task(run.manifest, registry(*run.load))
+    """The run's task, if it is installed and can give its metrics without its data."""
+    with suppress(FlowbenchError):
+        task = registry(*run.load).task(run.manifest.task, run.manifest.task_options)
+        return None if task.metrics_need_data else task
     return None
 
 

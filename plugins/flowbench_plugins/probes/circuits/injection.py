@@ -7,7 +7,7 @@ import numpy as np
 
 import flowbench
 from flowbench import Finding, NotApplicable, Overview, Piece, Probe, Record, Run, Sample, Table
-from flowbench_plugins.probes import circuits
+from flowbench_plugins.probes.circuits import shared as circuits
 
 RUNS = ("plain", "right name", "wrong name")
 SPARE_NAMES = ("lamp", "horse", "guitar")

@@ -5,15 +5,14 @@ from pathlib import Path
 
 from pydantic import Field
 
-from flowbench.media import Media
-from flowbench.sample import Box, Region, Sample
-from flowbench.task import Task
+from flowbench import Box, Media, Region, Sample, Task
 
 
-class Question(Task):
+class Ask(Task):
     """One question on one picture or video."""
 
     name = "ask"
+    is_benchmark = False
 
     file: Path
     question: str

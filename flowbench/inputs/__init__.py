@@ -1,0 +1,1 @@
+"""What users bring: samples, media, tables and options."""

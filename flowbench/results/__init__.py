@@ -1,0 +1,1 @@
+"""What a run leaves: records, statistics and the pieces of its charts."""

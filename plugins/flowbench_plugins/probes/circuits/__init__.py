@@ -1,0 +1,1 @@
+"""CircuitProbe's experiments."""

@@ -1,0 +1,1 @@
+"""Flow tracing (FG-TRACER)."""
