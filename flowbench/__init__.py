@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from flowbench import statistics
-from flowbench.engine.edits import GROUPS, Cut, Edit, Group
+from flowbench.engine.edits import Cut, Edit, Group
 from flowbench.engine.feed import CrossFeed, Feed
 from flowbench.errors import FlowbenchError, NotApplicable, SampleError, UsageError
 from flowbench.host.hookspecs import hookimpl
@@ -19,7 +19,8 @@ from flowbench.inputs.media import Clip, Media
 from flowbench.inputs.replies import without_reasoning
 from flowbench.inputs.sample import Box, BoxUnits, Region, Sample, Score
 from flowbench.inputs.tables import read_json, read_table, read_text
-from flowbench.model.adapter import Adapter, Encoding
+from flowbench.model.adapter import Adapter, Capability, Encoding
+from flowbench.model.groups import GROUPS, parse_flow, token_group
 from flowbench.results.pieces import (
     Bars,
     ColouredText,
@@ -38,7 +39,8 @@ from flowbench.results.statistics import Estimate
 if TYPE_CHECKING:
     from flowbench.api import ask, evaluate, load_model, score
     from flowbench.model.model import Model
-    from flowbench.model.trace import Reply, Trace
+    from flowbench.model.replies import JointReply, Reply
+    from flowbench.model.trace import Trace
 
 _ON_FIRST_USE = {
     "ask": "api",
@@ -46,7 +48,8 @@ _ON_FIRST_USE = {
     "score": "api",
     "load_model": "api",
     "Model": "model.model",
-    "Reply": "model.trace",
+    "JointReply": "model.replies",
+    "Reply": "model.replies",
     "Trace": "model.trace",
 }
 
@@ -57,6 +60,7 @@ __all__ = [
     "Bars",
     "Box",
     "BoxUnits",
+    "Capability",
     "Clip",
     "ColouredText",
     "CrossFeed",
@@ -70,6 +74,7 @@ __all__ = [
     "FlowbenchError",
     "Grid",
     "Group",
+    "JointReply",
     "Layout",
     "Media",
     "Model",
@@ -99,12 +104,14 @@ __all__ = [
     "hub_or_copy",
     "load_model",
     "load_run",
+    "parse_flow",
     "read_json",
     "read_table",
     "read_text",
     "score",
     "statistics",
     "strip",
+    "token_group",
     "without_reasoning",
 ]
 

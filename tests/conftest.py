@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 import flowbench
+from devices import DEVICE
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     share = (os.cpu_count() or 1) // int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
@@ -48,7 +49,9 @@ def tiny_folder(tmp_path_factory):
 def tiny(tiny_folder):
     """From a family's name, and -M options, to its tiny model."""
     return cache(
-        lambda family="smolvlm", **options: flowbench.load_model(tiny_folder(family), **options)
+        lambda family="smolvlm", dtype="float32", **options: flowbench.load_model(
+            tiny_folder(family), dtype=dtype, device=DEVICE, **options
+        )
     )
 
 

@@ -40,7 +40,7 @@ def text_after_image(trace):
     return [row for row in range(spans[0].stop, len(trace)) if not any(row in s for s in spans)]
 
 
-def aif_mask(trace, literal, rule="shift"):
+def aif_mask(trace, literal, rule="gain"):
     """The ratio, the patches by falling entropy, and their mean attention."""
     layers, rows = literal.attention(), text_after_image(trace)
     d = np.array(
@@ -52,11 +52,12 @@ def aif_mask(trace, literal, rule="shift"):
     )
     mu, order = d.mean(0), np.argsort(-entropy(d, axis=0), kind="stable")
 
-    def spread(tenths):
+    def merit(tenths):
         stay = mu[order[tenths * len(mu) // 10 :]]
-        return entropy(stay) / (math.log(len(stay)) if rule == "normalised" else 1)
+        spread = entropy(stay) if stay.any() else 0  # beyond a sliding window there is no attention
+        return spread / (math.log(len(stay)) if rule == "normalised" else 1)
 
-    change = [spread(tenths) - spread(0) for tenths in range(1, 10)]
+    change = [merit(tenths) - merit(0) for tenths in range(1, 10)]
     tenths = 1 + int(np.argmax(change if rule == "gain" else np.abs(change)))
     return tenths, order, mu
 
@@ -92,9 +93,7 @@ def agrees_on_flow(model, sample, layers, literal=None, **options):
         for f, flow in enumerate(probe.flows):
             for layer in layers[f] if isinstance(layers, dict) else layers:
                 window = [n for n in range(model.depth) if abs(n - layer) <= k // 2]
-                cut = literal.logprobs(
-                    tokens, [Cut(*map(trace.group, flow.split("->")), window)], probe.temperature
-                )
+                cut = literal.logprobs(tokens, [Cut(*trace.flow(flow), window)], probe.temperature)
                 np.testing.assert_allclose(finding.arrays["cut"][w, f, layer], cut, atol=1e-4)
                 p, q = (np.exp(values.sum()) ** (1 / len(tokens)) for values in (plain, cut))
                 assert w or math.isclose(
@@ -165,7 +164,8 @@ def agrees_on_ablation(model, sample, literal, only=None):
         divergence = float((clean.exp() * (clean - distributions())).sum())
         assert math.isclose(finding.values["kl"][name], divergence, abs_tol=1e-4) and divergence > 0
         assert (
-            finding.conditions[name] == model.spell(literal.greedy(sample.max_new_tokens)).strip()
+            finding.conditions[name].reply.text
+            == model.spell(literal.greedy(sample.max_new_tokens)).strip()
         )
     literal.before_decoder = None
 
@@ -178,7 +178,10 @@ def agrees_on_injection(model, sample, literal):
         replace_in(literal, trace, trace.object_patches(), [name_embedding(model, name)])
         found = math.log(finding.values["probability"][condition])
         assert math.isclose(found, literal.logprobs(tokens).sum(), abs_tol=1e-4 * len(tokens))
-        assert replies[condition] == model.spell(literal.greedy(sample.max_new_tokens)).strip()
+        assert (
+            replies[condition].reply.text
+            == model.spell(literal.greedy(sample.max_new_tokens)).strip()
+        )
     literal.before_decoder = None
 
 
@@ -206,7 +209,7 @@ def agrees_on_knockout(model, sample, literal, **options):
     for name, edited in finding.conditions.items():
         flow, stage = name.split(" in ")
         first, last = finding.values["layers"][stage]
-        edit = [Cut(*map(trace.group, flow.split("->")), range(first, last + 1), probe.heads)]
+        edit = [Cut(*trace.flow(flow), range(first, last + 1), probe.heads)]
         found = math.log(finding.values["probability"][name])
         assert math.isclose(found, literal.logprobs(tokens, edit).sum(), abs_tol=1e-4 * len(tokens))
         assert edited.reply.tokens == literal.greedy(sample.max_new_tokens, edit)
@@ -265,8 +268,8 @@ def agrees_on_vcd(model, sample):
         if token in model.stop_tokens:
             break
         tokens.append(token)
-    assert finding.answer == model.spell(tokens).strip()
-    return finding.answer != trace.reply.text
+    assert finding.answer.reply.text == model.spell(tokens).strip()
+    return finding.answer.reply.text != trace.reply.text
 
 
 def agrees_on_vicrop(model, sample):
@@ -283,4 +286,4 @@ def agrees_on_vicrop(model, sample):
     crop = picture.crop(finding.values["box"])
     both = Literal(model, replace(sample, media=(*sample.media, Media.picture(crop))))
     assert crop.width < picture.width
-    assert finding.answer == model.spell(both.generate(sample.max_new_tokens)).strip()
+    assert finding.answer.reply.text == model.spell(both.generate(sample.max_new_tokens)).strip()

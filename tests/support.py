@@ -5,8 +5,6 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-import av
-
 from flowbench import Region, Sample
 from flowbench.testing import noise_picture, noise_video
 
@@ -62,6 +60,8 @@ def questions(folder, n_pictures=4, each=2, **more):
 
 
 def write_video(file, frames, fps=10, rotation=0):
+    import av  # the engine's tests run without it
+
     file.parent.mkdir(parents=True, exist_ok=True)
     with av.open(file, "w", options={"movflags": "faststart"}) as container:
         stream = container.add_stream("mpeg4", rate=fps, options={"qmax": "2"})

@@ -52,7 +52,7 @@ def test_the_host_imports_no_plugin():
 
 
 def test_the_host_names_no_family_but_in_its_default_model():
-    family = re.compile(r"llava|qwen|gemma|llama|internvl|idefics|smolvlm(?!-256M)", re.IGNORECASE)
+    family = re.compile(r"llava|qwen|gemma|llama|internvl|idefics|smolvlm(?!-500M)", re.IGNORECASE)
     assert [
         file.name for file in (ROOT / "flowbench").rglob("*.py") if family.search(file.read_text())
     ] == []

@@ -37,6 +37,7 @@ def golden_runs(shared, plugin, tmp_path):
             data=write_lines(tmp_path / f"{index}.jsonl", [row]),
             model=real(json.dumps(case["model_options"])),
             keep="all",
+            plugin_options={"rule": "shift"} if plugin == "aif" else {},
             task_options={"max_new_tokens": case["max_new_tokens"]},
         )
         yield case, run.samples[0]

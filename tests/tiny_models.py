@@ -7,6 +7,7 @@ keep each family's awkward ratio, such as OneVision's odd grid that leaves pixel
 import string
 
 import transformers as tf
+from safetensors.torch import load_file, save_file
 
 from flowbench.testing import save_tiny, tiny_tokenizer
 
@@ -123,6 +124,11 @@ def llava(**text_model):
     return _vicuna("Llava", text_model=text_model, image_processor=tf.CLIPImageProcessor(**CROP))
 
 
+def llava_wide_heads():
+    """A key head for each query head, of a width that CUDA's kernel takes without padding."""
+    return llava(model_type="llama", num_key_value_heads=4, hidden_size=64)
+
+
 def llava_next():
     images = tf.LlavaNextImageProcessor(**CROP, **PINPOINTS)
     mistral = {"model_type": "mistral", "sliding_window": 150}
@@ -207,6 +213,29 @@ def _qwen(name, videos, language, vision):
 def qwen2_5_vl():
     vision = {"window_size": 32, "fullatt_block_indexes": [1]}
     return _qwen("Qwen2_5_VL", tf.Qwen2VLVideoProcessor, {"model_type": "qwen2_5_vl_text"}, vision)
+
+
+def qwen2_5_vl_large_keys():
+    """`save` gives it the published checkpoint's biases. Its heads have a width that CUDA takes."""
+    config, processor = qwen2_5_vl()
+    language = config.text_config
+    language.update({"hidden_size": 64})
+    language.rope_parameters |= {"rope_theta": 1e6, "mrope_section": [2, 3, 3]}
+    config.vision_config.out_hidden_size = 64
+    return config, processor
+
+
+def enlarge_keys(folder):
+    """As in Qwen2.5, keys reach ±175 through their bias, in the channels that rotate slowest."""
+    file = folder / "model.safetensors"
+    weights = load_file(file)
+    for name, bias in weights.items():
+        for kind, sizes in (("k", [175.0, -175.0]), ("q", [20.0, -15.0])):
+            if name.endswith(f"self_attn.{kind}_proj.bias"):
+                bias.view(-1, 16)[:, [7, 15]] = bias.new_tensor(sizes)
+                if kind == "k":  # or these channels alone would decide every softmax
+                    weights[name.replace("bias", "weight")].view(-1, 16, 64)[:, [7, 15]] *= 0.1
+    save_file(weights, file, {"format": "pt"})
 
 
 def qwen3_vl():
@@ -308,6 +337,7 @@ BUILDERS = (
     llava_next_video,
     llava_onevision,
     qwen2_5_vl,
+    qwen2_5_vl_large_keys,
     qwen3_vl,
     mllama,
     gemma3,
@@ -317,4 +347,8 @@ FAMILIES = {build.__name__: build for build in BUILDERS}
 
 
 def save(family, folder, **changes):
-    return save_tiny(*FAMILIES[family](**changes), folder)
+    build = FAMILIES.get(family) or {"llava_wide_heads": llava_wide_heads}[family]
+    save_tiny(*build(**changes), folder)
+    if family == "qwen2_5_vl_large_keys":
+        enlarge_keys(folder)
+    return folder

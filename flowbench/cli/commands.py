@@ -71,7 +71,7 @@ def check(model: str, model_options: list[str], dtype: str | None, **arguments: 
     from flowbench.model.loading import load_checkpoint
     from flowbench.testing import check_model, results_table
 
-    loaded = load_checkpoint(checkpoint, dtype or "float32", arguments["device"], None)
+    loaded = load_checkpoint(checkpoint, dtype, arguments["device"], None)
     results = check_model(loaded, quiet=False)
     terminal.show_pieces([results_table(results, model)])
     return 0 if all(result.passed for result in results) else 1

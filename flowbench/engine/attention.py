@@ -1,106 +1,130 @@
-"""Attention over keys that lie in several parts, so that no cache is copied to be joined."""
+"""Attention over keys that lie in several segments, so that no cache is copied to be joined."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-SCORES_BYTES = 2**28
+from flowbench.engine.kernels import KeyValues, attention_bias, fused_attention
+
+ALL = slice(None)
 
 
-class Keys(NamedTuple):
-    """One layer's keys and values: [branches or 1, key heads, keys, width] each."""
+class Mask:
+    """Which keys of a segment each row sees. It serves many layers, so it keeps its bias."""
 
-    keys: Tensor
-    values: Tensor
+    def __init__(self, visible: Tensor) -> None:
+        self.visible = visible
+        """[branches or 1, heads or 1, rows or 1, keys]"""
+        self._latest: tuple[Hashable, Tensor] | None = None
 
+    @cached_property
+    def sees_any(self) -> Tensor:
+        """As `visible`, with 1 in place of the keys."""
+        return self.visible.any(dim=-1, keepdim=True)
 
-class Part(NamedTuple):
-    """Keys, and a bias [branches or 1, heads or 1, rows, keys]: 0, or `hidden` where unseen."""
-
-    keys: Keys
-    bias: Tensor
-
-
-def hidden(dtype: torch.dtype) -> float:
-    """Finite, so that a part with no visible key has a weight of 0 and not NaN."""
-    return torch.finfo(dtype).min / 2
-
-
-def attend(query: Tensor, parts: Sequence[Part], scale: float) -> Tensor:
-    """[branches, heads, rows, width] in and out. A row with no visible key gets zeros."""
-    if query.device.type == "cpu":
-        return attend_fused(query, parts, scale)
-    return attend_in_chunks(query, parts, scale)
-
-
-def attend_fused(query: Tensor, parts: Sequence[Part], scale: float) -> Tensor:
-    """Each part through the fused kernel, weighed by its share of the softmax's sum."""
-    output, total = _fused(query, parts[0], scale)
-    for part in parts[1:]:
-        other, log_sum = _fused(query, part, scale)
-        output = torch.lerp(output, other, (log_sum - total).sigmoid().to(output.dtype))
-        total = torch.logaddexp(total, log_sum)
-    return output * (total > hidden(query.dtype) / 2)
+    def bias(self, stacked_query: Tensor, n_branches: int, key_heads: int) -> Tensor:
+        """The kernel's bias for the query of `n_branches`, as `_stack_rows` lays it out."""
+        layout = stacked_query.device, stacked_query.shape, n_branches
+        if self._latest is None or self._latest[0] != layout:
+            visible = self.visible.to(stacked_query.device)
+            slots, _, stacked_rows, _ = stacked_query.shape
+            if slots < n_branches:
+                n_rows = stacked_rows * slots // n_branches
+                visible = _stack_rows(visible.expand(n_branches, -1, n_rows, -1), slots)
+            self._latest = layout, attention_bias(visible, stacked_query, key_heads)
+        return self._latest[1]
 
 
-def attend_in_chunks(query: Tensor, parts: Sequence[Part], scale: float) -> Tensor:
-    """Plain matrix products, a few rows at a time."""
-    branches, heads, rows, _ = query.shape
-    n_keys = sum(part.bias.shape[-1] for part in parts)
-    step = max(1, SCORES_BYTES // (4 * branches * heads * n_keys))
-    outputs = []
-    for first in range(0, rows, step):
-        chunk = slice(first, first + step)
-        cut = [Part(part.keys, part.bias[:, :, chunk]) for part in parts]
-        outputs.append(mix(weights(query[:, :, chunk], cut, scale), cut))
-    return torch.cat(outputs, dim=2)
+class Segment(NamedTuple):
+    """Keys that a range of branches reads. Each slot serves the same number of them, in order."""
+
+    branches: slice
+    stored: KeyValues
+    mask: Mask | None = None
+    """None if every row sees every key."""
+    causal: bool = False
+    """Whether row i sees the keys 0 to i. It takes the place of a mask."""
 
 
-def weights(query: Tensor, parts: Sequence[Part], scale: float) -> Tensor:
-    """[branches, heads, rows, keys of all parts], in float32."""
-    scores = torch.cat(
-        [_grouped(query, part.keys.keys.mT).float() * scale + part.bias for part in parts], dim=-1
-    )
-    return scores.softmax(dim=-1) * (scores.amax(dim=-1, keepdim=True) > hidden(query.dtype) / 2)
+def attend(
+    query: Tensor, segments: Sequence[Segment], scale: float, *, may_see_nothing: bool = True
+) -> Tensor:
+    """From `query` [branches, heads, rows, width] to the output [branches, rows, heads, width].
+
+    Each segment goes through the fused kernel, and is weighed by its share of the softmax's sum.
+    A row that sees no key gets zeros; a caller who knows that there is none saves that step.
+    """
+    *others, final = segments
+    if final.branches == ALL:
+        output, log_sum = (t.flatten(0, 1) for t in _attend_to(query, final, scale))
+    else:
+        others = list(segments)
+        shape = len(query), final.stored.keys.shape[1], -1, *query.shape[2:]
+        output = query.new_zeros(query.shape).view(shape)
+        log_sum = torch.full_like(output[..., :1], -torch.inf, dtype=torch.float32)
+    for segment in others:
+        addition, its_log_sum = _attend_to(query, segment, scale)
+        so_far = output[segment.branches].view(addition.shape)
+        log_sum_so_far = log_sum[segment.branches].view(its_log_sum.shape)
+        share = addition.new_empty(its_log_sum.shape)
+        so_far.lerp_(addition, torch.sigmoid(its_log_sum - log_sum_so_far, out=share))
+        if segment is not others[-1]:
+            torch.logaddexp(log_sum_so_far, its_log_sum, out=log_sum_so_far)
+    output = output.permute(0, 3, 1, 2, 4).flatten(2, 3)
+    if may_see_nothing and not any(s.branches == ALL and s.mask is None for s in segments):
+        return output * _sees_any(query, segments).transpose(1, 2)
+    return output
 
 
-def mix(weights: Tensor, parts: Sequence[Part]) -> Tensor:
-    """The values, summed by `weights`."""
-    shares = torch.split(weights.to(parts[0].keys.values), [p.bias.shape[-1] for p in parts], -1)
-    outputs = [_grouped(share, part.keys.values) for share, part in zip(shares, parts, strict=True)]
-    return sum(outputs[1:], outputs[0])
+def weights(query: Tensor, segments: Sequence[Segment], scale: float) -> Tensor:
+    """One branch's weights [heads, rows, keys of all segments], computed in float32."""
+    scaled, by_segment = query[0].float() * scale, []
+    for segment in segments:
+        scores = _by_key_head(scaled, segment.stored.keys[0].float().mT)
+        if segment.mask is not None:
+            scores = scores.where(segment.mask.visible[0].to(scores.device), -torch.inf)
+        by_segment.append(scores)
+    scores = torch.cat(by_segment, dim=-1)
+    sees_nothing = scores.amax(dim=-1, keepdim=True) == -torch.inf
+    return scores.masked_fill(sees_nothing, 0).softmax(dim=-1).masked_fill(sees_nothing, 0)
 
 
-def _grouped(rows: Tensor, matrix: Tensor) -> Tensor:
-    """`rows @ matrix`, with all that share one key head stacked into one product."""
-    branches, heads, n_rows, width = rows.shape
-    copies, key_heads = matrix.shape[:2]
-    if copies == branches:
-        stacked = rows.reshape(branches, key_heads, -1, width)
-        return (stacked @ matrix).reshape(branches, heads, n_rows, -1)
-    stacked = rows.transpose(0, 1).reshape(key_heads, -1, width)
-    return (stacked @ matrix[0]).reshape(heads, branches, n_rows, -1).transpose(0, 1)
+def mix(weights: Tensor, segments: Sequence[Segment]) -> Tensor:
+    """One branch's output [1, rows, heads, width]: the values, summed by `weights`."""
+    all_values = [segment.stored.values[0] for segment in segments]
+    shares = torch.split(weights, [values.shape[1] for values in all_values], dim=-1)
+    sums = [_by_key_head(s, values.float()) for s, values in zip(shares, all_values, strict=True)]
+    return sum(sums[1:], sums[0]).transpose(0, 1)[None].to(all_values[0].dtype)
 
 
-def _fused(query: Tensor, part: Part, scale: float) -> tuple[Tensor, Tensor]:
-    """The output, and the log of the softmax's sum: [branches, heads, rows, 1]."""
-    branches, bias = len(query), part.bias
-    shared = len(part.keys.keys) < branches
-    if shared:
-        query, bias = _stack_rows(query), _stack_rows(bias.expand(branches, -1, -1, -1))
-    output, log_sum = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
-        query, *part.keys, attn_mask=bias, scale=scale
-    )
-    if shared:
-        return _split_rows(output, branches), _split_rows(log_sum[..., None], branches)
-    return output, log_sum[..., None]
+def _attend_to(query: Tensor, segment: Segment, scale: float) -> tuple[Tensor, Tensor]:
+    """The kernel's two results, as [slots, branches of each, key heads, heads of each, rows, *]."""
+    query = query[segment.branches]
+    slots, key_heads = segment.stored.keys.shape[:2]
+    stacked = _stack_rows(query, slots)
+    bias = None if segment.mask is None else segment.mask.bias(stacked, len(query), key_heads)
+    results = fused_attention(stacked, segment.stored, bias, causal=segment.causal, scale=scale)
+    output, log_sum = (torch.unflatten(t, 3, (-1, query.shape[2])).movedim(3, 1) for t in results)
+    return output, log_sum
 
 
-def _stack_rows(tensor: Tensor) -> Tensor:
-    return tensor.transpose(1, 2).flatten(0, 1).transpose(0, 1)[None]
+def _stack_rows(tensor: Tensor, slots: int) -> Tensor:
+    """Make the branches that share a slot one run of rows: [slots, heads, branches * rows, *]."""
+    return torch.unflatten(tensor, 0, (slots, -1)).transpose(1, 2).flatten(2, 3)
 
 
-def _split_rows(tensor: Tensor, branches: int) -> Tensor:
-    return torch.unflatten(tensor[0], 1, (branches, -1)).transpose(0, 1)
+def _sees_any(query: Tensor, segments: Sequence[Segment]) -> Tensor:
+    """[branches, heads, rows, 1]: whether the row sees a key in any segment."""
+    sees_any = query.new_zeros((*query.shape[:3], 1), dtype=torch.bool)
+    for branches, _, mask, _ in segments:
+        sees_any[branches] |= True if mask is None else mask.sees_any.to(query.device)
+    return sees_any
+
+
+def _by_key_head(rows: Tensor, matrices: Tensor) -> Tensor:
+    """[heads, rows, n] @ [key heads, n, m], with the heads of one group in one product."""
+    heads, n_rows, width = rows.shape
+    return (rows.reshape(len(matrices), -1, width) @ matrices).view(heads, n_rows, -1)

@@ -6,50 +6,93 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flowbench.engine.context import Branch
+from flowbench.engine.branch import Branch
 from flowbench.engine.decoder import Decoder
-from flowbench.engine.edits import Cut
+from flowbench.engine.devices import upload
+from flowbench.engine.edits import Cut, Group
+from flowbench.engine.rows import PADDING, Places
 
 
-def acts(cut: Cut, layer: int, decoder: Decoder) -> bool:
-    """Whether the cut has anything to remove in this layer."""
-    if cut.layers is not None and layer not in cut.layers:
-        return False
-    own = cut.source.length + 2
-    keys = cut.source.slots[own:] if decoder.kinds[layer].cross else cut.source.slots[:own]
-    return bool(keys.any() and cut.target.slots[:own].any())
+def acting_layers(cut: Cut, decoder: Decoder) -> list[int]:
+    """The layers in which the cut has anything to remove."""
+    if not cut.target.row_slots.any():
+        return []
+    has_keys = {False: cut.source.row_slots.any(), True: len(cut.source.cross) > 0}
+    return [
+        layer
+        for layer, kind in enumerate(decoder.kinds)
+        if has_keys[kind.cross] and (cut.layers is None or layer in cut.layers)
+    ]
 
 
 class CutTable:
-    """Axes are [branches, cuts]; a branch with fewer cuts is padded with empty ones."""
+    """Its axes are [branches, cuts]. A branch with fewer cuts is padded with empty ones."""
 
     def __init__(self, decoder: Decoder, branches: Sequence[Branch]) -> None:
-        cuts = [(b, c, cut) for b, one in enumerate(branches) for c, cut in enumerate(one.edit)]
+        cuts = [
+            ((index, number), cut)
+            for index, branch in enumerate(branches)
+            for number, cut in enumerate(branch.edit)
+        ]
         shape = len(branches), max(len(branch.edit) for branch in branches)
-        n_slots = max((len(cut.source.slots) for *_, cut in cuts), default=0)
-        by_head = any(cut.heads is not None for *_, cut in cuts)
+        n_slots = max((len(cut.source.slots) for _, cut in cuts), default=0)
+        by_head = any(cut.heads is not None for _, cut in cuts)
         source, target = np.zeros((2, *shape, n_slots), dtype=bool)
         heads = np.zeros((*shape, decoder.heads if by_head else 1), dtype=bool)
-        self.active = np.zeros((decoder.depth, *shape), dtype=bool)
-        for b, c, cut in cuts:
-            source[b, c, : len(cut.source.slots)] = cut.source.slots
-            target[b, c, : len(cut.target.slots)] = cut.target.slots
-            heads[b, c, slice(None) if cut.heads is None else list(cut.heads)] = True
-            self.active[:, b, c] = [acts(cut, layer, decoder) for layer in range(decoder.depth)]
-        self._source, self._target, self._heads, self._active = (
-            torch.from_numpy(table).to(decoder.device)
-            for table in (source, target, heads, self.active)
+        self._acts = np.zeros((*shape, decoder.depth), dtype=bool)
+        self._source_extent = np.zeros((*shape, 2), dtype=int)
+        self._hides_self = np.zeros(shape, dtype=bool)
+        for entry, cut in cuts:
+            source[entry][: len(cut.source.slots)] = cut.source.slots
+            target[entry][: len(cut.target.slots)] = cut.target.slots
+            heads[entry][slice(None) if cut.heads is None else list(cut.heads)] = True
+            self._acts[entry][acting_layers(cut, decoder)] = True
+            self._source_extent[entry] = _extent(cut.source)
+            self._hides_self[entry] = (cut.source.row_slots & cut.target.row_slots).any()
+        lengths = [len(branch) for branch in branches]
+        self._source, self._target, self._heads, self._acts_on_device, self._lengths = (
+            upload(table, decoder.device) for table in (source, target, heads, self._acts, lengths)
         )
 
-    def apply(
-        self, visible: Tensor, layer: int, which: Tensor, row_slots: Tensor, key_slots: Tensor
+    def acting(self, layer: int, start: int = 0, stop: int = PADDING) -> tuple[int, ...]:
+        """The numbers of the cuts that may hide a key at the positions `start` to `stop`."""
+        first, end = np.moveaxis(self._source_extent, -1, 0)
+        reaches = self._acts[..., layer] & (first < stop) & (end > start)
+        return tuple(np.flatnonzero(reaches.any(axis=0)).tolist())
+
+    def signature(self, layer: int) -> bytes:
+        """Equal for layers in which every branch makes the same cuts."""
+        return self._acts[..., layer].tobytes()
+
+    def may_blind(self, layer: int) -> bool:
+        """Whether a row may lose sight of itself, and so perhaps of every key."""
+        return bool((self._acts[..., layer] & self._hides_self).any())
+
+    def slots(self, places: Places, branches: Tensor) -> Tensor:
+        """[branches, n]: where these rows or keys have their flags in a `Group`."""
+        lengths = self._lengths[branches, None]
+        return torch.where(places.is_probe, lengths + 1, torch.minimum(places.at, lengths))
+
+    def cross_slots(self, keys: Tensor, branches: Tensor) -> Tensor:
+        """The same for cross-attention keys, by their indices [branches or 1, keys]."""
+        return self._lengths[branches, None] + 2 + keys
+
+    def spared(
+        self, layer: int, number: int, branches: Tensor, row_slots: Tensor, key_slots: Tensor
     ) -> Tensor:
-        """Take the cuts of the branches `which` out of `visible`: [branches, heads, rows, keys]."""
-        top = self._source.shape[-1] - 1
-        for c in np.flatnonzero(self.active[layer].any(axis=0)).tolist():
-            rows = self._target[which[:, None], c, row_slots.clamp(0, top)]
-            keys = self._source[which[:, None], c, key_slots.clamp(0, top)]
-            heads = self._heads[which, c] & self._active[layer, which, c, None]
-            cut_rows = heads[:, :, None] & rows[:, None, :]
-            visible = visible & ~(cut_rows[..., None] & keys[:, None, None, :])
-        return visible
+        """[branches, heads or 1, rows, keys]: what each branch's cut of this number leaves."""
+        final_slot = self._source.shape[-1] - 1
+        rows = self._target[branches[:, None], number, row_slots.clamp(max=final_slot)]
+        keys = self._source[branches[:, None], number, key_slots.clamp(max=final_slot)]
+        heads = self._heads[branches, number] & self._acts_on_device[branches, number, layer, None]
+        return ~(heads[:, :, None] & rows[:, None, :])[..., None] | ~keys[:, None, None, :]
+
+
+def _extent(group: Group) -> tuple[int, int]:
+    """From the first position that the group can hold to the one after its last."""
+    if len(group.cross):
+        return 0, PADDING
+    positions = group.positions.tolist()
+    if group.answer or group.last:
+        return min([*positions[:1], group.length - 1]), PADDING
+    return (positions[0], positions[-1] + 1) if positions else (0, 0)

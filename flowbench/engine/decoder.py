@@ -1,24 +1,36 @@
 """The stock decoder, run one layer at a time with the attention left to the caller."""
 
+import copy
 import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
-from typing import Any
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from flowbench.engine.attention import Keys
+from flowbench.engine.devices import upload
 from flowbench.engine.feed import Feed
-from flowbench.engine.kernels import OneDnnLinear
+from flowbench.engine.kernels import KeyValues
+from flowbench.engine.memory import Budget
+from flowbench.engine.onednn import OneDnnLinear
+from flowbench.engine.precision import MixedLinear, Overflow, require_finite
 
-Attend = Callable[[Tensor, Keys, Mapping[str, Any]], Tensor]
-"""From a layer's queries, new keys and attention settings to [branches, heads, rows, width]."""
+P = ParamSpec("P")
+T = TypeVar("T")
+AttentionFunction = Callable[[Tensor, KeyValues, Mapping[str, Any]], Tensor]
+"""From a layer's queries, new keys and attention settings to [branches, rows, heads, width]."""
 
 CPU_ROWS = 2048
-"""In one product. More gain nothing, and make tensors too large for the allocator to reuse."""
+"""The most rows in one product. More gain nothing, and are too large for the allocator to reuse."""
+GPU_FREE_ROWS = 256
+"""Up to so many rows, a GPU's decoding step takes about as long as reading the weights."""
+MOST_BRANCHES = 2048
+"""In one call of CUDA's attention kernel, whose grid holds 65,535 branches times key heads."""
 
 
 def _attention(
@@ -27,12 +39,12 @@ def _attention(
     key: Tensor,
     value: Tensor,
     attention_mask: Tensor | None,
-    flowbench_attend: Attend | None = None,
+    flowbench_attend: AttentionFunction | None = None,
     **settings: Any,
 ) -> Any:
     if flowbench_attend is None:  # someone else's call, such as `generate`
         return AttentionInterface()["sdpa"](module, query, key, value, attention_mask, **settings)
-    return flowbench_attend(query, Keys(key, value), settings).transpose(1, 2), None
+    return flowbench_attend(query, KeyValues(key, value), settings), None
 
 
 AttentionInterface.register("flowbench", _attention)
@@ -55,29 +67,59 @@ class LayerKind:
     window: int | None = None
 
 
-class Decoder:
-    """A model's language layers and output head. `memory` is the budget for working tensors."""
+def guarded(
+    compute: Callable[Concatenate["Decoder", P], T],
+) -> Callable[Concatenate["Decoder", P], T]:
+    """If a product overflows in mixed precision, compute again with rows scaled to fit float16.
 
-    def __init__(self, model: Any, cross_layers: Collection[int], memory: int) -> None:
-        self.model, self.memory = model, memory
+    Looking at each product's input instead would make every layer wait for the device.
+    """
+
+    @wraps(compute)
+    def with_retry(decoder: "Decoder", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return compute(decoder, *args, **kwargs)
+        except Overflow:
+            if all(product.rescales for product in decoder.mixed_products):
+                raise
+        for product in decoder.mixed_products:
+            product.rescales = True
+        return compute(decoder, *args, **kwargs)
+
+    return with_retry
+
+
+class Decoder:
+    """A model's language layers and output head."""
+
+    def __init__(self, model: Any, cross_layers: Collection[int], budget: Budget) -> None:
+        self.model, self.budget = model, budget
         self.stock = model.get_decoder()
         self.layers = list(self.stock.layers)
         self.head = model.get_output_embeddings()
         self.device: torch.device = model.get_input_embeddings().weight.device
-        self.dtype: torch.dtype = model.dtype
-        self.kernels: AbstractContextManager[Any] = (
+        self.mixed_products = [part for part in model.modules() if isinstance(part, MixedLinear)]
+        self.dtype: torch.dtype = torch.float32 if self.mixed_products else model.dtype
+        """The dtype of the residual stream and of the keys."""
+        self.products: AbstractContextManager[Any] = (
             OneDnnLinear() if OneDnnLinear.suits(model) else nullcontext()
         )
+        """A context in which the model's matrix products take the fastest route."""
+        self.free_rows = 0 if self.device.type == "cpu" else GPU_FREE_ROWS
+        """Up to this batch size, an idle row costs a decoding step less than its removal would."""
         config = self.stock.config
         self.heads: int = config.num_attention_heads
+        self.hidden_size: int = config.hidden_size
         by_type = "layer_type" in inspect.signature(self.stock.rotary_emb.forward).parameters
         self._rotary_types = [(kind,) for kind in config.layer_types] if by_type else None
         width = getattr(config, "head_dim", None) or config.hidden_size // self.heads
-        key_heads = getattr(config, "num_key_value_heads", self.heads)
-        self.cache_bytes = 2 * self.depth * key_heads * width * self.dtype.itemsize
-        """Of one row's keys and values."""
-        self.row_bytes = 4 * (3 * config.intermediate_size + 8 * config.hidden_size)
-        """Of one row's working tensors in a layer."""
+        head_bytes = self.depth * width * self.dtype.itemsize
+        self.cache_bytes: int = 2 * getattr(config, "num_key_value_heads", self.heads) * head_bytes
+        """The size of one row's keys and values in all layers."""
+        self.query_bytes: int = self.heads * head_bytes
+        """The size of one row's queries in all layers."""
+        self.row_bytes: int = 4 * (3 * config.intermediate_size + 8 * config.hidden_size)
+        """The size of one row's working tensors in a layer."""
         model.set_attn_implementation({"text_config": "flowbench"})
         self.kinds = self._layer_kinds(cross_layers)
 
@@ -85,28 +127,43 @@ class Decoder:
     def depth(self) -> int:
         return len(self.layers)
 
+    def within(self, budget: Budget) -> Self:
+        """The same layers under another budget."""
+        other = copy.copy(self)
+        other.budget = budget
+        return other
+
+    @guarded
     @torch.no_grad()
-    def front_end(self, inputs: Mapping[str, Any]) -> tuple[Feed, Mapping[str, Any]]:
-        """Run the stock model up to its first language layer: the feed, and the keywords given."""
+    def front_end(self, inputs: Mapping[str, Any]) -> tuple[list[Feed], Mapping[str, Any]]:
+        """Run the stock model up to its first language layer.
+
+        Returns a feed for each prompt of the batch, and the keywords that the decoder was given.
+        """
         arguments: dict[str, Any] = {}
-        feeds: list[Feed] = []
+        captured: list[Tensor] = []
 
         def at_decoder(module: Any, args: Any, kwargs: dict[str, Any]) -> None:
             arguments.update(kwargs)
 
         def at_rotary(module: Any, args: Any, kwargs: dict[str, Any]) -> None:
-            positions = args[1] if len(args) > 1 else kwargs["position_ids"]
-            feeds.append(Feed(args[0][0].to(self.device), positions[..., 0, :].to(self.device)))
+            captured.extend((args[0], args[1] if len(args) > 1 else kwargs["position_ids"]))
             raise _FrontEndDone
 
         with (
             self.stock.register_forward_pre_hook(at_decoder, with_kwargs=True),
             self.stock.rotary_emb.register_forward_pre_hook(at_rotary, with_kwargs=True),
-            self.kernels,
+            self.products,
             suppress(_FrontEndDone),
         ):
             self.model(**self.to_device(inputs), use_cache=False)
-        return feeds[0], arguments
+        for value in (captured[0], *(v for key, v in arguments.items() if "mask" not in key)):
+            for tensor in value if isinstance(value, list | tuple) else [value]:
+                if isinstance(tensor, Tensor) and tensor.is_floating_point():
+                    require_finite(tensor)
+        embeddings, positions = (tensor.to(self.device) for tensor in captured)
+        positions = positions.expand(*positions.shape[:-2], len(embeddings), -1)
+        return list(map(Feed, embeddings, positions.unbind(-2))), arguments
 
     def to_device(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """A processor's output, as the stock model takes it."""
@@ -117,22 +174,23 @@ class Decoder:
             for key, value in inputs.items()
         }
 
-    def embed(self, tokens: Any) -> Tensor:
-        ids = torch.as_tensor(tokens, dtype=torch.long, device=self.device)
-        embeddings: Tensor = self.model.get_input_embeddings()(ids)
+    def embed(self, tokens: Sequence[int] | Tensor) -> Tensor:
+        if not isinstance(tokens, Tensor):
+            tokens = upload(np.array(tokens, dtype=np.int64), self.device)
+        embeddings: Tensor = self.model.get_input_embeddings()(tokens)
         return embeddings
 
     def rotary(self, states: Tensor, positions: Tensor) -> list[Any]:
         """Each layer's rotary embedding for positions [..., branches, rows]."""
         types = self._rotary_types or [()] * self.depth
-        made = {kind: self.stock.rotary_emb(states, positions, *kind) for kind in set(types)}
-        return [made[kind] for kind in types]
+        by_type = {kind: self.stock.rotary_emb(states, positions, *kind) for kind in set(types)}
+        return [by_type[kind] for kind in types]
 
     def run_layer(
-        self, layer: int, states: Tensor, rotary: Any, attend: Attend, **arguments: Any
+        self, layer: int, states: Tensor, rotary: Any, attend: AttentionFunction, **arguments: Any
     ) -> Tensor:
         """[branches, rows, hidden] through one stock layer."""
-        with self.kernels:
+        with self.products:
             output: Tensor = self.layers[layer](
                 states,
                 attention_mask=None,
@@ -144,32 +202,33 @@ class Decoder:
 
     def logits(self, states: Tensor) -> Tensor:
         """[rows, hidden] through the final norm and the head, to [rows, vocabulary] in float32."""
-        with self.kernels:
+        with self.products:
             logits: Tensor = self.head(self.stock.norm(states))
         return logits.float()
 
-    def fitting(self, n_rows: int, n_bytes: int) -> int:
+    def branches_at_once(self, n_rows: int, n_bytes: int) -> int:
         """How many branches, each of so many rows and bytes, go through a layer at once."""
-        count = self.memory // n_bytes
-        return max(1, min(count, CPU_ROWS // n_rows) if self.device.type == "cpu" else count)
+        most = CPU_ROWS // n_rows if self.device.type == "cpu" else MOST_BRANCHES
+        return max(1, min(self.budget.working // n_bytes, most))
 
     def head_chunks(self, n_rows: int) -> Iterator[slice]:
-        """Runs of rows whose logits fit the budget, and are small beside the head's weights."""
-        fitting = self.memory // (16 * self.head.out_features)
-        step = min(256, max(1, fitting), max(64, self.head.in_features // 6))
+        """Runs of rows whose logits fit the budget. On a CPU, small ones reuse their memory."""
+        step = max(1, self.budget.working // (16 * self.head.out_features))
+        if self.device.type == "cpu":
+            step = min(step, 256, max(64, self.head.in_features // 6))
         return (slice(first, first + step) for first in range(0, n_rows, step))
 
     @torch.no_grad()
     def _layer_kinds(self, cross_layers: Collection[int]) -> list[LayerKind]:
         """Put one row through each layer, to see what it asks of its attention function."""
-        feed, _ = self.front_end({"input_ids": torch.zeros(1, 1, dtype=torch.long)})
+        [feed], _ = self.front_end({"input_ids": torch.zeros(1, 1, dtype=torch.long)})
         states = feed.embeddings[None]
         rotary = self.rotary(states, feed.positions[..., None, :])
         asked: list[Mapping[str, Any]] = []
 
-        def listen(query: Tensor, new: Keys, settings: Mapping[str, Any]) -> Tensor:
+        def listen(query: Tensor, new: KeyValues, settings: Mapping[str, Any]) -> Tensor:
             asked.append(settings)
-            return query
+            return query.transpose(1, 2)
 
         kinds = []
         for layer in range(self.depth):

@@ -7,21 +7,6 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-GROUPS = {
-    "patches": "visual embeddings that stand for pixels",
-    "image": "the patches, and the layout tokens between them",
-    "text": "all else but last: template, question, and the answer so far",
-    "question": "the sample's prompt, without the chat template",
-    "answer": "the answer so far",
-    "last": "the position that predicts the token being scored",
-    "after_image": "the text after the first picture, and last",
-    "all": "everything",
-    "object": "the patches that overlap the sample's boxes",
-    "object+1": "those, and one ring of neighbours",
-    "object+2": "those, and two rings",
-    "context": "the patches that are not the object's",
-}
-
 
 @dataclass(frozen=True, eq=False)
 class Group:
@@ -34,7 +19,7 @@ class Group:
     slots: NDArray[np.bool_]
     """A flag for each prompt position; for the answer; for last; for each cross-attention key."""
     length: int
-    """Of the prompt."""
+    """The number of tokens in the prompt."""
 
     @classmethod
     def of(
@@ -52,6 +37,11 @@ class Group:
         slots[length : length + 2] = answer, last
         slots[length + 2 :][np.asarray(cross, dtype=int)] = True
         return cls(slots, length)
+
+    @property
+    def row_slots(self) -> NDArray[np.bool_]:
+        """The flags without those of the cross-attention keys."""
+        return self.slots[: self.length + 2]
 
     @property
     def positions(self) -> NDArray[np.intp]:
@@ -86,7 +76,7 @@ class Cut:
     source: Group
     target: Group
     layers: Collection[int] | None = None
-    """None is all."""
+    """The layers in which it holds, or None for all. `heads` likewise."""
     heads: Collection[int] | None = None
 
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
     from torch import Tensor
 
 
@@ -21,7 +23,7 @@ class CrossFeed:
     gate: Tensor
     """[rows]: a number for each row, which the layers get back through `arguments`."""
     arguments: Callable[[Tensor, Tensor], Mapping[str, Any]]
-    """A cross-attention layer's keywords, from [1, keys, hidden] states and the rows' gates."""
+    """A cross-attention layer's keywords, from states [branches, keys, hidden] and the gates."""
 
 
 @dataclass(frozen=True)
@@ -37,3 +39,49 @@ class Feed:
     blocks: Tensor | None = None
     """[rows]: rows with the same number see each other both ways. -1 is no block."""
     cross: CrossFeed | None = None
+    text: Tensor | None = None
+    """[rows, hidden]: text rows after all those above. The engine sets it; an adapter does not.
+
+    They are kept apart, so that the questions on a picture share its embeddings.
+    """
+
+    def __len__(self) -> int:
+        return len(self.embeddings) + (0 if self.text is None else len(self.text))
+
+    @cached_property
+    def text_position(self) -> Tensor:
+        """The rotary position of the first row of `text`: the largest so far, plus one."""
+        return self.positions.max() + 1
+
+    @property
+    def next_position(self) -> Tensor:
+        """The rotary position of a row that would follow this feed."""
+        return self.text_position + (len(self) - len(self.embeddings))
+
+    @cached_property
+    def host_blocks(self) -> NDArray[Any] | None:
+        """`blocks`, fetched from the device once."""
+        return None if self.blocks is None else self.blocks.cpu().numpy()
+
+    @property
+    def streams(self) -> list[Tensor]:
+        """Every tensor through which the patches enter the decoder."""
+        return [self.cross.states] if self.cross else [self.embeddings, *self.additions.values()]
+
+    def first_rows(self, count: int) -> Feed:
+        """The start of a feed that has no `text`."""
+        cross = self.cross
+        return Feed(
+            self.embeddings[:count],
+            self.positions[..., :count],
+            {layer: addition[:count] for layer, addition in self.additions.items()},
+            None if self.blocks is None else self.blocks[:count],
+            cross and replace(cross, visible=cross.visible[:count], gate=cross.gate[:count]),
+        )
+
+    def followed_by(self, embeddings: Tensor) -> Feed:
+        """With more text rows after it."""
+        import torch  # not at the top, since plugins import this module
+
+        text = embeddings if self.text is None else torch.cat([self.text, embeddings])
+        return replace(self, text=text)

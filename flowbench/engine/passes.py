@@ -1,154 +1,144 @@
 """One set of rows on its way through the layers. Every computation of the engine is one."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from flowbench.engine import attention
-from flowbench.engine.attention import Keys, Part
-from flowbench.engine.batch import Batch, Store
-from flowbench.engine.context import join
-from flowbench.engine.rows import Places, Rows, sees
+from flowbench.engine.attention import ALL, Mask, Segment
+from flowbench.engine.batch import Batch
+from flowbench.engine.kernels import KeyValues
+from flowbench.engine.masks import KeySet, Masks
+from flowbench.engine.rows import PADDING, Rows
 
-Attention = Callable[[int, Tensor, Sequence[Part], float], Tensor]
-"""Stands in for `attention.attend`, and is told the layer first."""
+MASK_ROWS = 1024
+"""A mask is built for so many rows at a time, so that none grows with the prompt's square."""
+
+
+@dataclass(frozen=True)
+class LayerAttention:
+    """A layer's queries [branches, heads, rows, width], and the keys that they will read."""
+
+    layer: int
+    query: Tensor
+    scale: float
+    keys: Sequence[tuple[KeySet, KeyValues]]
+    masks: Masks
+    may_see_nothing: bool
+    cuts_of: Tensor | None = None
+
+    def output(self) -> Tensor:
+        """[branches, rows, heads, width], through the fused kernel."""
+        layer, masks, n_rows = self.layer, self.masks, self.query.shape[2]
+        causal = [masks.is_causal(layer, keys) for keys, _ in self.keys]
+        dense = n_rows > MASK_ROWS and any(
+            masks.varies_by_row(layer, keys) and not is_causal
+            for (keys, _), is_causal in zip(self.keys, causal, strict=True)
+        )
+        if dense:
+            chunks = (slice(first, first + MASK_ROWS) for first in range(0, n_rows, MASK_ROWS))
+            return torch.cat([self._attend(rows, self._reachable(rows)) for rows in chunks], dim=1)
+        segments = [
+            Segment(ALL, stored, causal=True) if is_causal else self._segment(keys, stored, ALL)
+            for (keys, stored), is_causal in zip(self.keys, causal, strict=True)
+        ]
+        return self._attend(ALL, segments)
+
+    def segments(self, rows: slice) -> list[Segment]:
+        """All keys in the order of their positions, each with an explicit mask for these rows."""
+        return [self._segment(keys, stored, rows) for keys, stored in self.keys]
+
+    def weights(self, rows: slice) -> Tensor:
+        """[heads, rows, keys] in float32, for a pass of one branch."""
+        return attention.weights(self.query[:, :, rows], self.segments(rows), self.scale)
+
+    def _segment(self, keys: KeySet, stored: KeyValues, rows: slice) -> Segment:
+        return Segment(keys.branches, stored, self.masks.mask(self.layer, keys, rows, self.cuts_of))
+
+    def _reachable(self, rows: slice) -> list[Segment]:
+        """As `segments`, without the keys of later rows, where no row can see those."""
+        *shared, own = self.segments(rows)
+        n_later = self.query.shape[2] - rows.stop
+        if n_later > 0 and own.mask and self.keys[-1][0].ends_in_rows and self.masks.looks_back:
+            earlier = KeyValues(*(tensor[:, :, :-n_later] for tensor in own.stored))
+            own = Segment(ALL, earlier, Mask(own.mask.visible[..., :-n_later]))
+        return [*shared, own]
+
+    def _attend(self, rows: slice, segments: Sequence[Segment]) -> Tensor:
+        query = self.query[:, :, rows]
+        return attention.attend(query, segments, self.scale, may_see_nothing=self.may_see_nothing)
+
+
+Attend = Callable[[LayerAttention], Tensor]
+"""Stands in for `LayerAttention.output`, to read or change a layer's attention."""
 
 
 class Pass:
-    """The rows come after those that the batch has inherited and grown."""
+    """Rows that follow those in the batch's cache. With `store`, their keys join it."""
 
-    def __init__(self, batch: Batch, rows: Rows, *, keep_queries: bool = False) -> None:
-        self.batch, self.rows = batch, rows
-        self.keys: dict[int, Keys] = {}
-        self.queries: dict[int, Tensor] | None = {} if keep_queries else None
-        self.places = rows.places
-        if batch.grown is not None:
-            pairs = zip(batch.grown.places, rows.places, strict=True)
-            self.places = Places(*(torch.cat(pair, dim=-1) for pair in pairs))
+    def __init__(self, batch: Batch, rows: Rows, *, store: bool = False) -> None:
+        self.batch, self.rows, self._store = batch, rows, store
+        cache, start = batch.cache, int(rows.host_at.min())
+        padded = bool((rows.host_at == PADDING).any())
+        if store:
+            cache.reserve(rows.places.at, start, padded=padded)
+            self._own = KeySet.own(rows, cache.at[:, : cache.length], cache.start, cache.padded)
+        else:
+            self._own = KeySet.own(rows, rows.places.at, start, padded)
+        self._shared = {keys: KeySet.shared(keys, rows) for keys in cache.shared}
+        pictures = batch.cross.shared if batch.cross else ()
+        self._cross = {keys: KeySet.shared(keys, rows) for keys in pictures}
+        self._masks = Masks(batch, rows)
         self._rotary = batch.decoder.rotary(rows.embeddings, rows.positions)
-        self._biases: dict[Any, list[Tensor]] = {}
-        self._visible: dict[Any, list[Tensor]] = {}
 
-    def run(self, attend: Attention | None = None) -> Tensor:
+    def run(self, attend: Attend = LayerAttention.output) -> Tensor:
         """The last layer's output: [branches, rows, hidden]."""
         states = self.rows.embeddings
         for layer in range(self.batch.decoder.depth):
-            states = self.layer(layer, states, attend=attend)
+            states = self.layer(layer, states, attend)
         return states
-
-    def layers(self) -> Iterator[Tensor]:
-        """Every layer's output."""
-        states = self.rows.embeddings
-        for layer in range(self.batch.decoder.depth):
-            states = self.layer(layer, states)
-            self.keys.clear()
-            yield states
-
-    def grow(self, n_probes: int) -> None:
-        """Hand the keys of this pass, but for its probe rows, to the batch's later passes."""
-        kept = slice(None, -n_probes or None)
-        layers = {i: Keys(k[:, :, kept], v[:, :, kept]) for i, (k, v) in self.keys.items()}
-        self.batch.grown = Store(layers, Places.plain(self.places.at[:, kept]))
 
     def layer(
         self,
         layer: int,
         states: Tensor,
-        which: Tensor | None = None,
-        attend: Attention | None = None,
+        attend: Attend = LayerAttention.output,
+        cuts_of: Tensor | None = None,
     ) -> Tensor:
-        """One layer. `which` names the branch whose cuts each row of `states` takes."""
-        batch, decoder = self.batch, self.batch.decoder
-        kind, cross = decoder.kinds[layer], batch.feeds[0].cross
+        """One layer. `cuts_of` says which branch's cuts each entry of `states` takes."""
+        decoder, pictures = self.batch.decoder, self.batch.cross
         if layer - 1 in self.rows.additions:
             states = states + self.rows.additions[layer - 1].to(states.device)
         arguments: Mapping[str, Any] = {}
-        if kind.cross:
-            if cross is None:
+        if decoder.kinds[layer].cross:
+            if pictures is None:
                 return states
-            # The picture's keys are projected once. After that, one state keeps the layer content.
-            source = cross.states[:1] if layer in batch.cross else cross.states
-            arguments = cross.arguments(source.expand(len(states), -1, -1), self._cross("gate"))
+            arguments = pictures.arguments(self.rows.places.at, len(states))
 
-        def attend_here(query: Tensor, new: Keys, settings: Mapping[str, Any]) -> Tensor:
-            keys = self._keys(layer, new)
+        def attend_here(query: Tensor, new: KeyValues, settings: Mapping[str, Any]) -> Tensor:
             scale = settings.get("scaling") or query.shape[-1] ** -0.5
-            if self.queries is not None:
-                self.queries[layer] = query * scale
-            if attend is None and which is None and self._is_plainly_causal(layer):
-                return torch.nn.functional.scaled_dot_product_attention(
-                    query, *new, is_causal=True, scale=scale, enable_gqa=True
-                )
-            biases = (bias.to(query.device) for bias in self.biases(layer, which))
-            parts = [Part(*pair) for pair in zip(keys, biases, strict=True)]
-            if attend is None:
-                return attention.attend(query, parts, scale)
-            return attend(layer, query, parts, scale)
+            return attend(self.attention(layer, query, scale, new, cuts_of))
 
         return decoder.run_layer(layer, states, self._rotary[layer], attend_here, **arguments)
 
-    def biases(self, layer: int, which: Tensor | None = None) -> list[Tensor]:
-        """For each part of the layer's keys: [branches or 1, heads or 1, rows, keys]."""
-        batch, kind = self.batch, self.batch.decoder.kinds[layer]
-        signature = kind, batch.cuts.active[layer].tobytes()
-        if which is None and signature in self._biases:
-            return self._biases[signature]
-        branches = batch.which if which is None else which
-        lengths = batch.lengths[branches, None]
-        if kind.cross:
-            n_keys = batch.cross[layer].keys.shape[2]
-            visible = [self._cross("visible")]
-            visible[0] = torch.nn.functional.pad(visible[0], (0, n_keys - visible[0].shape[-1]))
-            key_slots = [lengths + 2 + torch.arange(n_keys, device=lengths.device)]
-        else:
-            rows, earlier = self.rows, [store.places for store in batch.inherited]
-            if kind not in self._visible:
-                own = sees(rows.places, self.places, kind.window, rows.blocks)
-                self._visible[kind] = [*(sees(rows.places, k, kind.window) for k in earlier), own]
-            visible = self._visible[kind]
-            key_slots = [_slots(keys, lengths) for keys in (*earlier, self.places)]
-        row_slots, dtype = _slots(self.rows.places, lengths), batch.decoder.dtype
-        shown = torch.zeros((), dtype=dtype, device=lengths.device)
-        biases = [
-            shown.where(
-                batch.cuts.apply(seen[:, None], layer, branches, row_slots, slots),
-                attention.hidden(dtype),
-            )
-            for seen, slots in zip(visible, key_slots, strict=True)
-        ]
-        if which is None:
-            kept = {key: value for key, value in self._biases.items() if key[0] != kind}
-            self._biases = kept | {signature: biases}
-        return biases
-
-    def _keys(self, layer: int, new: Keys) -> list[Keys]:
-        batch = self.batch
-        if batch.decoder.kinds[layer].cross:
-            return [batch.cross.setdefault(layer, new)]
-        if batch.grown is not None:
-            new = join(batch.grown.layers.pop(layer), new)
-        self.keys[layer] = new
-        return [*(store.layers[layer] for store in batch.inherited), new]
-
-    def _is_plainly_causal(self, layer: int) -> bool:
-        batch, kind = self.batch, self.batch.decoder.kinds[layer]
-        alone = not batch.inherited and batch.grown is None and len(batch.feeds) == 1
-        plain = not kind.cross and kind.window is None and self.rows.blocks is None
-        return alone and plain and batch.cuts.active.size == 0
-
-    def _cross(self, name: str) -> Tensor:
-        """A field of the feeds' cross-attention input, for these rows."""
-        tables = [getattr(feed.cross, name) for feed in self.batch.feeds]
-        picked = [
-            table[at.clamp(0, len(table) - 1)].transpose(0, -1)
-            for table, at in zip(tables, self.rows.places.at, strict=False)
-        ]
-        return pad_sequence(picked, batch_first=True).transpose(1, -1)
-
-
-def _slots(places: Places, lengths: Tensor) -> Tensor:
-    """Indices into a `Group`'s flags."""
-    return torch.where(places.last, lengths + 1, torch.minimum(places.at, lengths))
+    def attention(
+        self,
+        layer: int,
+        query: Tensor,
+        scale: float,
+        new: KeyValues | None = None,
+        cuts_of: Tensor | None = None,
+    ) -> LayerAttention:
+        """`new` are the keys that the layer has just made. Without them, only the cache is read."""
+        batch, is_cross = self.batch, self.batch.decoder.kinds[layer].cross
+        if is_cross and batch.cross and new:
+            batch.cross.store(layer, new)
+        shared = self._cross if is_cross else self._shared
+        keys = [(key_set, source.read(layer)) for source, key_set in shared.items()]
+        if new and not is_cross:
+            keys.append((self._own, batch.cache.write(layer, new) if self._store else new))
+        may_see_nothing = is_cross or batch.cuts.may_blind(layer)
+        return LayerAttention(layer, query, scale, keys, self._masks, may_see_nothing, cuts_of)

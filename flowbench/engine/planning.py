@@ -1,50 +1,83 @@
-"""Which branches go through the layers together."""
+"""Which branches go through the layers together, and in which order."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
-from flowbench.engine.context import Branch
+from flowbench.engine.branch import Branch
+from flowbench.engine.cache import SHORT, Slab
 from flowbench.engine.decoder import Decoder
+from flowbench.engine.passes import MASK_ROWS
 
-WORTH_SHARING = 4
-"""Branches on one picture that make a batch of their own. Fewer join other pictures' branches."""
+MASK_BYTES = 12
+"""For each row and key: the flags of a mask, and its bias."""
 
 
-def plan(decoder: Decoder, branches: Sequence[Branch], growth: int = 0) -> Iterator[list[int]]:
-    """Indices of batches that fit the memory budget while each branch gains `growth` rows."""
-    sharing = Counter(_root(branch) for branch in branches)
+def plan(
+    decoder: Decoder, groups: Sequence[Sequence[Branch]], growth: int | None = None
+) -> Iterator[list[int]]:
+    """Batches that fit the memory budget, as indices of groups. A group's branches stay together.
+
+    `growth` is the most rows that decoding adds to a branch. Without it the batch is a prefill,
+    whose keys outlive it and are counted by their holder.
+    """
     pools: dict[Hashable, list[int]] = defaultdict(list)
-    for index, branch in enumerate(branches):
-        feed, root = branch.feed, _root(branch)
-        shape = feed.cross is None, feed.blocks is None, tuple(feed.additions), branch.two_streams
-        new = branch.start == len(branch) and not branch.edit
-        pools[root if sharing[root] >= WORTH_SHARING else None, shape, new].append(index)
+    for index, group in enumerate(groups):
+        pools[tuple(map(_kind, group))].append(index)
+    new_rows = [max(len(branch) - branch.start + 1 for branch in group) for group in groups]
     for pool in pools.values():
-        shared = len({_root(branches[index]) for index in pool}) == 1
-        pool.sort(key=lambda index: branches[index].start - len(branches[index]))
+        pool.sort(key=lambda index: -new_rows[index])
         batch: list[int] = []
-        widest = longest = 0
+        cost = 0
         for index in pool:
-            branch = branches[index]
-            rows = len(branch) - branch.start + 1
-            held = len(branch) + growth - (_shared_rows(branch) if shared else 0)
-            cost = max(longest, held) * decoder.cache_bytes + widest * decoder.row_bytes
-            mostly_padding = widest > 2 * rows + 64
-            if batch and (mostly_padding or len(batch) >= decoder.fitting(widest, cost)):
+            widest = new_rows[batch[0] if batch else index]
+            own_cost = sum(_bytes(decoder, branch, widest, growth) for branch in groups[index])
+            mostly_padding = widest > 2 * new_rows[index] + 64
+            full = len(batch) >= decoder.branches_at_once(widest, max(cost, own_cost))
+            if batch and (mostly_padding or full):
                 yield batch
-                batch, widest, longest = [], 0, 0
+                batch, cost = [], 0
+                own_cost = sum(_bytes(decoder, b, new_rows[index], growth) for b in groups[index])
             batch.append(index)
-            widest, longest = max(widest, rows), max(longest, held)
+            cost = max(cost, own_cost)
         yield batch
 
 
-def _root(branch: Branch) -> Hashable:
-    context = branch.context
-    return context if context is None or context.parent is None else context.parent
+def working_bytes(decoder: Decoder, branch: Branch, n_rows: int, n_keys: int) -> int:
+    """What one branch's rows need in a layer, their masks included."""
+    heads = decoder.heads if any(cut.heads is not None for cut in branch.edit) else 1
+    masks = min(n_rows, MASK_ROWS) * n_keys * heads * MASK_BYTES if branch.edit else 0
+    return n_rows * decoder.row_bytes + masks
 
 
-def _shared_rows(branch: Branch) -> int:
-    context = branch.context
-    if context is None or context.parent is None:
-        return branch.start
-    return min(context.start, branch.start)
+def seating(branches: Sequence[Branch], most_seats: int = 0) -> list[int]:
+    """An order of the branches in which few calls of the kernel read all their prefixes.
+
+    One call serves consecutive slots of a slab, if each has equally many readers. So branches are
+    repeated to even out those numbers, if that takes no more than `most_seats` in all.
+    """
+    readers: dict[Slab | None, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for index, branch in enumerate(branches):
+        slab, slot = (None, 0) if branch.prefill is None else branch.prefill.spans[0][:2]
+        readers[slab][slot].append(index)
+    plain, evened = [], []
+    for by_slot in readers.values():
+        most = max(map(len, by_slot.values()))
+        for _, indices in sorted(by_slot.items()):
+            plain += indices
+            evened += indices + indices[-1:] * (most - len(indices))
+    return evened if len(evened) <= most_seats else plain
+
+
+def _kind(branch: Branch) -> Hashable:
+    """Branches of one kind can share a batch."""
+    feed, is_read = branch.feed, branch.start == len(branch) and not branch.edit
+    shape = feed.cross is None, feed.blocks is None, tuple(feed.additions)
+    return shape, branch.prefill is None, branch.two_streams, is_read
+
+
+def _bytes(decoder: Decoder, branch: Branch, n_rows: int, growth: int | None) -> int:
+    working = working_bytes(decoder, branch, n_rows, len(branch))
+    if growth is None:
+        return working
+    absorbed = sum(s.n_rows for s in branch.spans_before(branch.start)[1:] if s.n_rows <= SHORT)
+    return working + (absorbed + n_rows + growth) * decoder.cache_bytes

@@ -2,145 +2,181 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from flowbench.engine import attention
-from flowbench.engine.attention import Part
+from flowbench.engine.attention import mix
 from flowbench.engine.batch import Batch
-from flowbench.engine.context import Branch, Context
-from flowbench.engine.decoder import Decoder
+from flowbench.engine.branch import Branch, Prefill
+from flowbench.engine.decoder import Decoder, guarded
+from flowbench.engine.devices import upload
 from flowbench.engine.edits import Edit, Group
-from flowbench.engine.passes import Pass
+from flowbench.engine.passes import LayerAttention, Pass
+from flowbench.engine.precision import require_finite
 from flowbench.engine.replay import replay
 from flowbench.engine.rows import Rows
 
+WEIGHT_BYTES = 16
+"""For each head, row and key: a float32 score, and its copies on the way through the softmax."""
 
+
+@guarded
 @torch.no_grad()
 def logprobs(
     decoder: Decoder,
-    prompt: Context,
+    prompt: Prefill,
     tokens: Sequence[int],
     edits: Sequence[Edit],
     temperature: float = 1.0,
 ) -> Tensor:
     """[edits, tokens]: each token's log-probability given those before it."""
-    result = torch.empty(len(edits), len(tokens))
+    by_outcome: list[Tensor] = []
+    outcome_of_edit = np.zeros(len(edits), dtype=int)
     for members, states in replay(decoder, prompt, tokens, edits):
         rows = states.flatten(0, 1)
-        targets = torch.tensor(tokens).repeat(len(states))[:, None]
-        found = []
+        targets = upload(np.tile(tokens, len(states))[:, None], rows.device)
+        picked = []
         for chunk in decoder.head_chunks(len(rows)):
             logits = decoder.logits(rows[chunk])
             scores = (logits if temperature == 1 else logits / temperature).log_softmax(dim=-1)
-            found.append(scores.gather(1, targets[chunk].to(scores.device)))
-        for indices, values in zip(members, torch.cat(found).view(len(states), -1), strict=True):
-            result[indices] = values.cpu()
-    return result
+            picked.append(scores.gather(1, targets[chunk].to(scores.device)))
+        for outcome, indices in enumerate(members, start=len(by_outcome)):
+            outcome_of_edit[indices] = outcome
+        by_outcome += torch.cat(picked).view(len(states), -1).unbind()
+    return require_finite(torch.stack(by_outcome).cpu())[outcome_of_edit]
 
 
+@guarded
 @torch.no_grad()
 def predicting_states(
-    decoder: Decoder, prompt: Context, tokens: Sequence[int], edit: Edit
+    decoder: Decoder, prompt: Prefill, tokens: Sequence[int], edit: Edit
 ) -> Tensor:
     """[tokens, hidden]: the outputs that predict each token."""
     [(_, states)] = replay(decoder, prompt, tokens, [edit])
-    return states[0]
+    return require_finite(states[0].clone())
 
 
+@guarded
 @torch.no_grad()
 def divergence(decoder: Decoder, first: Tensor, second: Tensor) -> Tensor:
     """[rows]: KL(first || second) between the distributions that two sets of states predict."""
-    found = []
+    sums = []
     for chunk in decoder.head_chunks(len(first)):
         p, q = (decoder.logits(states[chunk]).log_softmax(dim=-1) for states in (first, second))
-        found.append((p.exp() * (p - q)).sum(dim=-1))
-    return torch.cat(found)
+        sums.append((p.exp() * (p - q)).sum(dim=-1))
+    return require_finite(torch.cat(sums))
 
 
+@guarded
 @torch.no_grad()
 def lens(decoder: Decoder, states: Tensor, tokens: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
     """For [rows, hidden]: the top token, its probability, and the probabilities of `tokens`."""
-    found = []
+    by_chunk = []
     for chunk in decoder.head_chunks(len(states)):
         probabilities = decoder.logits(states[chunk]).softmax(dim=-1)
         top = probabilities.max(dim=-1)
-        found.append((top.indices, top.values, probabilities[:, list(tokens)]))
-    top_tokens, top_values, asked = (torch.cat(column) for column in zip(*found, strict=True))
-    return top_tokens, top_values, asked
+        by_chunk.append((top.indices, top.values, probabilities[:, list(tokens)]))
+    top_tokens, top_values, asked = (torch.cat(column) for column in zip(*by_chunk, strict=True))
+    return top_tokens, require_finite(top_values), asked
 
 
-@torch.no_grad()
 def hidden_states(decoder: Decoder, branch: Branch, positions: Sequence[int]) -> Iterator[Tensor]:
     """Each layer's output at the given prompt positions: [positions, hidden]."""
-    one, start = _prompt_pass(decoder, branch, min(positions))
-    for states in one.layers():
-        yield states[0, [position - start for position in positions]]
+    forward, start = _prompt_pass(decoder, branch, min(positions))
+
+    @guarded
+    @torch.no_grad()
+    def run_layer(decoder: Decoder, layer: int, states: Tensor) -> Tensor:
+        return require_finite(forward.layer(layer, states))
+
+    states = forward.rows.embeddings
+    for layer in range(decoder.depth):
+        states = run_layer(decoder, layer, states)
+        yield states[0, upload(np.subtract(positions, start), states.device)]
 
 
+@guarded
 @torch.no_grad()
 def attention_weights(decoder: Decoder, branch: Branch, rows: Group, keys: Group) -> Tensor:
     """[layers, rows, keys], averaged over heads, for the layers that have those keys."""
     final = len(branch) - 1
-    positions = [row for row in rows.positions.tolist() if row < final] + [final] * rows.last
+    positions = np.array([*rows.positions[rows.positions < final], *[final] * rows.last])
     layers, columns = _key_columns(decoder, keys)
-    context = branch.context
-    found = []
+    by_layer = []
 
-    if context and context.queries and not branch.edit and positions[0] >= context.start:
-        one = Pass(Batch(decoder, [branch], [final + 1]), Rows.of([branch.feed], [positions]))
-        own = torch.tensor(positions) - context.start
+    def read(attention: LayerAttention, start: int) -> None:
+        """`start` is the position of the attention's first row."""
+        if attention.layer in layers:
+            by_layer.append(_mean_weights(decoder, attention, positions - start, columns))
+
+    prompt = branch.prefill
+    if prompt and prompt.queries and not branch.edit and positions[0] >= prompt.spans[-1].start:
+        start = prompt.spans[-1].start  # the clean pass kept these rows' queries
+        new_rows = Rows.of([branch.feed], [range(start, len(branch))])
+        forward = Pass(Batch(decoder, [branch], [len(branch)]), new_rows)
         for layer in layers:
-            cache = one.batch.cross.get(layer) or one.batch.inherited[0].layers[layer]
-            query = context.queries[layer][:, :, own]
-            part = Part(cache, one.biases(layer)[0].to(query.device))
-            weights = attention.weights(query, [part], scale=1.0)
-            found.append(weights[0].mean(dim=0)[:, columns].to(decoder.device))
-        return torch.stack(found)
+            read(forward.attention(layer, *prompt.queries[layer]), start)
+    else:
+        forward, start = _prompt_pass(decoder, branch, int(positions[0]))
 
-    one, start = _prompt_pass(decoder, branch, positions[0])
-    own = torch.tensor(positions) - start
+        def read_and_attend(attention: LayerAttention) -> Tensor:
+            read(attention, start)
+            return attention.output()
 
-    def watch(layer: int, query: Tensor, parts: Sequence[Part], scale: float) -> Tensor:
-        if layer in layers:
-            asked = [Part(part.keys, part.bias[:, :, own]) for part in parts]
-            weights = attention.weights(query[:, :, own], asked, scale)
-            found.append(weights[0].mean(dim=0)[:, columns].to(decoder.device))
-        return attention.attend(query, parts, scale)
-
-    one.run(watch)
-    return torch.stack(found)
+        forward.run(read_and_attend)
+    return require_finite(torch.stack(by_layer))
 
 
+@guarded
 def attention_gradients(decoder: Decoder, branch: Branch, token: int, keys: Group) -> Tensor:
     """[layers, heads, keys]: of a token's log-probability, by the last row's attention weights."""
     layers, columns = _key_columns(decoder, keys)
+    last_row = slice(-1, None)
     nudges = []
 
-    def nudge(layer: int, query: Tensor, parts: Sequence[Part], scale: float) -> Tensor:
-        earlier = [Part(part.keys, part.bias[:, :, :-1]) for part in parts]
-        last = [Part(part.keys, part.bias[:, :, -1:]) for part in parts]
-        weights = attention.weights(query[:, :, -1:], last, scale)
-        if layer in layers:
+    def attend_with_nudge(attention: LayerAttention) -> Tensor:
+        weights = attention.weights(last_row)
+        if attention.layer in layers:
             nudges.append(torch.zeros_like(weights, requires_grad=True))
             weights = weights + nudges[-1]
-        outputs = [attention.mix(weights, last)]
-        if query.shape[2] > 1:
-            with torch.no_grad():
-                outputs.insert(0, attention.attend(query[:, :, :-1], earlier, scale))
-        return torch.cat(outputs, dim=2)
+        output = mix(weights, attention.segments(last_row))
+        if attention.query.shape[2] == 1:
+            return output
+        with torch.no_grad():
+            earlier = attention.output()[:, :-1]
+        return torch.cat([earlier, output], dim=1)
 
     with torch.enable_grad():
-        one, _ = _prompt_pass(decoder, branch, len(branch) - 1)
-        logprob = decoder.logits(one.run(nudge)[0, -1:]).log_softmax(dim=-1)[0, token]
-        gradients = torch.autograd.grad(logprob, nudges)
-    return torch.stack([gradient[0, :, 0, columns].to(decoder.device) for gradient in gradients])
+        forward, _ = _prompt_pass(decoder, branch, len(branch) - 1)
+        logits = decoder.logits(forward.run(attend_with_nudge)[0, -1:])
+        gradients = torch.autograd.grad(logits.log_softmax(dim=-1)[0, token], nudges)
+    by_layer = [gradient[:, 0].to(decoder.device)[:, columns] for gradient in gradients]
+    return require_finite(torch.stack(by_layer))
+
+
+def _mean_weights(
+    decoder: Decoder, attention: LayerAttention, rows: NDArray[np.intp], columns: Tensor
+) -> Tensor:
+    """[rows, columns], averaged over heads. The rows rise, and go in runs that fit the budget."""
+    n_keys = sum(stored.keys.shape[2] for _, stored in attention.keys)
+    step = max(1, decoder.budget.working // (WEIGHT_BYTES * decoder.heads * n_keys))
+    by_run = []
+    while len(rows):
+        run, rows = np.split(rows, [np.searchsorted(rows, rows[0] + step)])
+        weights = attention.weights(slice(int(run[0]), int(run[-1]) + 1)).mean(dim=0)
+        by_run.append(weights.to(decoder.device)[upload(run - run[0], decoder.device)][:, columns])
+    return torch.cat(by_run)
 
 
 def _prompt_pass(decoder: Decoder, branch: Branch, first: int) -> tuple[Pass, int]:
     """A pass over the prompt from `first` or earlier, its final row last; and where it starts."""
-    start = branch.block_start(min(branch.start, first))
-    rows = Rows.of([branch.feed], [range(start, len(branch))], n_probes=1)
+    start, final = branch.block_start(min(branch.start, first)), len(branch) - 1
+    if branch.two_streams:
+        rows = Rows.of([branch.feed], [range(start, final)], [[final]])
+    else:
+        rows = Rows.of([branch.feed], [range(start, final + 1)])
     return Pass(Batch(decoder, [branch], [start]), rows), start
 
 
@@ -148,4 +184,4 @@ def _key_columns(decoder: Decoder, keys: Group) -> tuple[list[int], Tensor]:
     """The layers that have the keys, and the keys' indices in them."""
     cross = len(keys.cross) > 0
     layers = [layer for layer, kind in enumerate(decoder.kinds) if kind.cross == cross]
-    return layers, torch.from_numpy(keys.cross if cross else keys.positions)
+    return layers, upload(keys.cross if cross else keys.positions, decoder.device)

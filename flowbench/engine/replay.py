@@ -10,16 +10,18 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from flowbench.engine.batch import Batch
-from flowbench.engine.clean import clean_pass
-from flowbench.engine.context import Branch, Context, extended
-from flowbench.engine.cuts import acts
+from flowbench.engine.branch import Branch, Prefill
+from flowbench.engine.cache import SHORT, joined
+from flowbench.engine.cuts import acting_layers
 from flowbench.engine.decoder import Decoder
+from flowbench.engine.devices import upload
 from flowbench.engine.edits import Cut, Edit
 from flowbench.engine.passes import Pass
+from flowbench.engine.planning import working_bytes
+from flowbench.engine.prefill import prefill
 from flowbench.engine.rows import Rows
 
 
@@ -30,40 +32,48 @@ class Replayed(NamedTuple):
     """[outcomes, tokens, hidden]: the outputs of the rows that predict the tokens."""
 
 
-@torch.no_grad()
 def replay(
-    decoder: Decoder, prompt: Context, tokens: Sequence[int], edits: Sequence[Edit]
+    decoder: Decoder, prompt: Prefill, tokens: Sequence[int], edits: Sequence[Edit]
 ) -> Iterator[Replayed]:
     """The outcomes of all edits, in chunks that fit the memory budget."""
-    feed, context = extended(prompt.feed, decoder.embed(tokens[:-1])), prompt
-    if len(tokens) > 1:
-        [context] = clean_pass(decoder, [Branch(feed, prompt)])
+    context = _with_answer(decoder, prompt, tokens[:-1])
     predicting = range(len(prompt) - 1, len(context))
     branches = [Branch(prompt.feed, context, _acting(edit, decoder)) for edit in edits]
 
-    groups: dict[tuple[int, bool], list[int]] = defaultdict(list)
+    by_rows: dict[tuple[int, bool], list[int]] = defaultdict(list)
     for index, branch in enumerate(branches):
         if branch.first_changed is None:
-            groups[len(context), True].append(index)
+            by_rows[len(context), True].append(index)
         else:
-            groups[min(branch.start, len(context)), branch.two_streams].append(index)
+            by_rows[min(branch.start, len(context)), branch.two_streams].append(index)
 
-    for (start, two_streams), indices in groups.items():
+    for (start, two_streams), indices in by_rows.items():
         probes = predicting if two_streams else ()
-        rows = Rows.of([feed], [[*range(start, len(context)), *probes]], len(probes))
-        n_rows = rows.embeddings.shape[1]
-        cost = n_rows * (decoder.row_bytes + 12 * (len(context) + len(probes)))
-        for chunk in _chunks(decoder, branches, indices, decoder.fitting(n_rows, cost)):
-            batch = Batch(decoder, [branches[index] for index in chunk], [start] * len(chunk))
-            states, members = _fork_through(Pass(batch, rows), [branches[i].edit for i in chunk])
-            found = [[chunk[member] for member in outcome] for outcome in members]
-            yield Replayed(found, states[:, -len(tokens) :])
+        rows = Rows.of([context.feed], [range(start, len(context))], [probes])
+        n_keys = len(context) + len(probes)
+        cost = max(working_bytes(decoder, branches[i], len(rows), n_keys) for i in indices)
+        for chunk in _chunks(decoder, branches, indices, decoder.branches_at_once(len(rows), cost)):
+            forward = Pass(Batch(decoder, [branches[index] for index in chunk], [start]), rows)
+            states, members = _fork_through(forward, [branches[index].edit for index in chunk])
+            outcomes = [[chunk[member] for member in outcome] for outcome in members]
+            yield Replayed(outcomes, states[:, -len(tokens) :])
+
+
+def _with_answer(decoder: Decoder, prompt: Prefill, tokens: Sequence[int]) -> Prefill:
+    """The clean keys of the prompt and the tokens. A short question and they are one segment."""
+    if not len(tokens):
+        return prompt
+    [context] = prefill(decoder, [Branch(prompt.feed.followed_by(decoder.embed(tokens)), prompt)])
+    *prefix, question, answer = context.spans
+    if prefix and question.n_rows <= SHORT:
+        return replace(context, spans=(*prefix, joined([question, answer])))
+    return context
 
 
 def _acting(edit: Edit, decoder: Decoder) -> Edit:
     """The edit's cuts, each with just the layers in which it removes something."""
-    layers = [{i for i in range(decoder.depth) if acts(cut, i, decoder)} for cut in edit]
-    return [replace(cut, layers=own) for cut, own in zip(edit, layers, strict=True) if own]
+    cuts = (replace(cut, layers=set(acting_layers(cut, decoder))) for cut in edit)
+    return [cut for cut in cuts if cut.layers]
 
 
 def _chunks(
@@ -93,25 +103,20 @@ def _signatures(edit: Edit, depth: int) -> list[Hashable]:
     return [frozenset(key for key, layers in named if layer in layers) for layer in range(depth)]
 
 
-def _fork_through(one: Pass, edits: Sequence[Edit]) -> tuple[Tensor, list[list[int]]]:
+def _fork_through(forward: Pass, edits: Sequence[Edit]) -> tuple[Tensor, list[list[int]]]:
     """The last layer's output for each distinct outcome, and the edits that have it."""
-    decoder = one.batch.decoder
+    decoder = forward.batch.decoder
     signatures = [_signatures(edit, decoder.depth) for edit in edits]
     members = [list(range(len(edits)))]
-    steps = []  # planned ahead, so that the loop over layers never waits for the device
+    states = forward.rows.embeddings
     for layer in range(decoder.depth):
         forks: dict[tuple[int, Hashable], list[int]] = defaultdict(list)
         for parent, together in enumerate(members):
             for edit in together:
                 forks[parent, signatures[edit][layer]].append(edit)
         members = list(forks.values())
-        indices = [[parent for parent, _ in forks], [together[0] for together in members]]
-        steps.append(torch.tensor(indices, device=decoder.device))
-
-    states = one.rows.embeddings
-    for layer, (parents, speakers) in enumerate(steps):
-        if len(parents) > len(states):
-            states = states[parents.to(states.device)]
-        states = one.layer(layer, states, which=speakers)
-        one.keys.clear()
+        if len(members) > len(states):
+            states = states[upload([parent for parent, _ in forks], states.device)]
+        representatives = upload([together[0] for together in members], decoder.device)
+        states = forward.layer(layer, states, cuts_of=representatives)
     return states, members

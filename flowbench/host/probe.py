@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 
 from flowbench.inputs.options import Plugin
 from flowbench.inputs.sample import Sample
+from flowbench.model.adapter import Capability
 from flowbench.results.pieces import Piece
 from flowbench.results.records import Keep, Record
 
 if TYPE_CHECKING:
     from flowbench.model.model import Model
+    from flowbench.model.replies import JointReply, Reply
     from flowbench.model.trace import Trace
     from flowbench.results.run import Run
 
@@ -31,9 +33,9 @@ class Finding:
     """JSON values, for the sample's line."""
     arrays: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     """Bulky numbers, for `Run.arrays`."""
-    answer: Trace | str | None = None
+    answer: Trace | JointReply | Reply | str | None = None
     """Takes the place of the plain model's answer."""
-    conditions: Mapping[str, Trace | str] = field(default_factory=dict)
+    conditions: Mapping[str, Trace | JointReply | Reply | str] = field(default_factory=dict)
     """Further answers, each compared with the plain one."""
 
 
@@ -51,8 +53,8 @@ class Probe(Plugin):
     keep: ClassVar[Keep] = "correct"
     """The default of `--keep`."""
     changes_answer: ClassVar[bool] = False
-    needs: ClassVar[tuple[str, ...]] = ()
-    """What the model must have: keys of `Adapter.lacks`, such as "patch_states"."""
+    needs: ClassVar[tuple[Capability, ...]] = ()
+    """What the model must have. A family that lacks it is refused before it loads."""
 
     @property
     def label(self) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any, ClassVar
 
 import numpy as np
@@ -41,13 +42,22 @@ def placeholder_ids(config: Any) -> list[int]:
     return [token for token in ids if token is not None]
 
 
+class Capability(StrEnum):
+    """What a probe may need of a model, and a family may lack."""
+
+    PATCH_STATES = "patch_states"
+    """The patches are rows of the decoder, with a hidden state in each layer."""
+
+
 class Adapter(Plugin):
     """Tells flowbench what is particular to one family. Its fields are the `-M` options."""
 
     model_types: ClassVar[tuple[str, ...]]
     """The values of `model_type` in config.json that it serves."""
-    lacks: ClassVar[Mapping[str, str]] = {}
-    """What the family cannot do, and why. Probes name what they need: "patch_states"."""
+    lacks: ClassVar[Mapping[Capability, str]] = {}
+    """What the family cannot do, and why."""
+    batches_pictures: ClassVar[bool] = False
+    """Whether several prompts' tensors, joined on their first axis, are a batch for the model."""
 
     revision: str | None = None
     """The checkpoint's branch, tag or commit on the hub."""
@@ -86,11 +96,11 @@ class Adapter(Plugin):
         return dict(processor(**arguments, return_tensors="pt"))
 
     def picture_settings(self, processor: Any) -> dict[str, Any]:
-        """For the image processor. By default, the family's own options that were given."""
+        """The image processor's keywords. By default, the family's own options that were given."""
         return self.model_dump(exclude=set(Adapter.model_fields), exclude_none=True)
 
     def video_settings(self, processor: Any) -> dict[str, Any]:
-        """For the video processor."""
+        """The video processor's keywords."""
         return {}
 
     def locate(self, encoding: Encoding) -> Layout:
@@ -100,6 +110,12 @@ class Adapter(Plugin):
     def feed(self, feed: Feed, arguments: Mapping[str, Any], encoding: Encoding) -> Feed:
         """Add what the decoder gets beside embeddings and positions, out of its `arguments`."""
         return feed
+
+    def unbatch(
+        self, arguments: Mapping[str, Any], encodings: Sequence[Encoding]
+    ) -> Sequence[Mapping[str, Any]]:
+        """Split what `feed` reads of a batch's `arguments` into what each prompt gives alone."""
+        return [{}] * len(encodings)
 
     def cross_layers(self, config: Any) -> Sequence[int]:
         """The decoder's cross-attention layers."""

@@ -12,8 +12,8 @@ from flowbench.inputs.fingerprint import fingerprint
 from flowbench.inputs.hub import hub_answers
 from flowbench.model.adapter import Adapter
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
-DTYPES = ("float32", "bfloat16", "float16")
+DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
+DTYPES = ("mixed", "float32", "bfloat16", "float16")
 
 
 @dataclass(frozen=True)

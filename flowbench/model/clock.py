@@ -4,6 +4,9 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Self
+
+import torch
 
 
 class Clock:
@@ -14,6 +17,11 @@ class Clock:
         self._synchronise = synchronise
         self._stages: list[str] = []
         self._since = 0.0
+
+    @classmethod
+    def on(cls, device: torch.device) -> Self:
+        """A clock that charges a GPU's queued work to the stage that queued it."""
+        return cls(lambda: torch.cuda.synchronize(device)) if device.type == "cuda" else cls()
 
     @contextmanager
     def __call__(self, stage: str) -> Iterator[None]:

@@ -1,8 +1,12 @@
 """Puts a checkpoint on a device."""
 
+from typing import Any
+
 import torch
 import transformers
 
+from flowbench.engine.faults import is_out_of_memory
+from flowbench.engine.precision import to_mixed
 from flowbench.errors import FlowbenchError, UsageError
 from flowbench.model.checkpoint import DTYPES, Checkpoint
 from flowbench.model.model import Model
@@ -12,15 +16,31 @@ def load_checkpoint(
     checkpoint: Checkpoint, dtype: str | None, device: str | None, memory: float | None
 ) -> Model:
     device = _choose_device(device)
+    dtype = _choose_dtype(dtype, device)
+    try:
+        return Model(*load_module(checkpoint, dtype, device), checkpoint, memory=memory)
+    except (MemoryError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise _too_large(checkpoint, dtype, device) from error
+        raise
+
+
+def stored_dtype(dtype: str) -> torch.dtype:
+    """What the weights are loaded in, for a `--dtype`."""
+    stored: torch.dtype = torch.float16 if dtype == "mixed" else getattr(torch, dtype)
+    return stored
+
+
+def load_module(checkpoint: Checkpoint, dtype: str, device: str) -> tuple[Any, Any]:
+    """The stock model and its processor."""
     place = checkpoint.cached or checkpoint.source
     source = {"revision": checkpoint.commit, "trust_remote_code": False}
-    precision = _choose_dtype(dtype, device)
     transformers.logging.disable_progress_bar()
     try:
         processor = transformers.AutoProcessor.from_pretrained(place, **source)
-        module, found = transformers.AutoModelForImageTextToText.from_pretrained(
+        module, report = transformers.AutoModelForImageTextToText.from_pretrained(
             place,
-            dtype=precision,
+            dtype=stored_dtype(dtype),
             device_map=device,
             use_safetensors=True,
             output_loading_info=True,
@@ -32,14 +52,14 @@ def load_checkpoint(
         raise UsageError(
             f"{checkpoint.source} has no chat template. Use its instruction-tuned one."
         )
-    if found["missing_keys"]:
+    if missing := report["missing_keys"]:
         raise FlowbenchError(
-            f"{checkpoint.source} lacks {len(found['missing_keys'])} of the model's weights, such "
-            f"as {min(found['missing_keys'])}. Is it in transformers' own format?"
+            f"{checkpoint.source} lacks {len(missing)} of the model's weights, such as "
+            f"{min(missing)}. Is it in transformers' own format?"
         )
-    if any(weight.is_meta for weight in module.parameters()):
-        raise FlowbenchError(f"{checkpoint.source} does not fit on this machine's GPUs.")
-    return Model(module, processor, checkpoint, memory=memory)
+    if any(weight.is_meta for weight in module.parameters()):  # accelerate found no room for it
+        raise MemoryError
+    return to_mixed(module) if dtype == "mixed" else module, processor
 
 
 def _choose_device(device: str | None) -> str:
@@ -57,11 +77,22 @@ def _choose_device(device: str | None) -> str:
     return device
 
 
-def _choose_dtype(dtype: str | None, device: str) -> torch.dtype:
+def _choose_dtype(dtype: str | None, device: str) -> str:
     if dtype is None:
-        native = device != "cpu" and torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.bfloat16 if native else torch.float32
+        return "float32" if device == "cpu" else "mixed"
     if dtype not in DTYPES:
         raise UsageError(f"Unknown dtype {dtype!r}. Choose from: {', '.join(DTYPES)}.")
-    chosen: torch.dtype = getattr(torch, dtype)
-    return chosen
+    return dtype
+
+
+def _too_large(checkpoint: Checkpoint, dtype: str, device: str) -> FlowbenchError:
+    cures = ["use --dtype mixed, which halves the weights"] if dtype == "float32" else []
+    if device.startswith("cuda") and torch.cuda.device_count() > 1:
+        cures.append("spread it over all GPUs with --device auto")
+    if device != "cpu":
+        cures.append("stop other programs on the GPU (nvidia-smi lists them)")
+    place = "this machine's GPUs" if device == "auto" else device
+    return FlowbenchError(
+        f"{checkpoint.source} in {dtype} does not fit in the memory of {place}. To go on, "
+        f"{', or '.join([*cures, 'choose a smaller model'])}."
+    )

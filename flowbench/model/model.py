@@ -1,9 +1,9 @@
 """A loaded model: it turns samples into traces, and traces into replies."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
-from weakref import WeakValueDictionary
+import copy
+from collections.abc import Sequence
+from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -11,22 +11,22 @@ from numpy.typing import NDArray
 from tokenizers.decoders import DecodeStream
 
 from flowbench.engine import readouts
-from flowbench.engine.clean import clean_pass
-from flowbench.engine.context import Branch, extended, head
+from flowbench.engine.branch import Branch
 from flowbench.engine.decoder import Decoder, Unsupported
-from flowbench.engine.decoding import decode
-from flowbench.engine.feed import Feed
+from flowbench.engine.devices import to_numpy
+from flowbench.engine.memory import Budget
+from flowbench.engine.prefill import prefill
 from flowbench.errors import UsageError
-from flowbench.inputs.media import Clip
 from flowbench.inputs.sample import Sample
-from flowbench.model.adapter import Encoding
+from flowbench.model import load_check, vision
 from flowbench.model.checkpoint import Checkpoint
 from flowbench.model.clock import Clock
+from flowbench.model.patch_features import read_features
+from flowbench.model.prefixes import Prefixes
 from flowbench.model.prompts import Prompter, scene_key
-from flowbench.model.trace import Reply, Scene, Trace, patch_features, to_numpy
-
-Pixels = Callable[[NDArray[np.float32]], NDArray[Any]]
-MAX_NEW_TOKENS = 32
+from flowbench.model.replies import JointReply, Reply, compute_replies
+from flowbench.model.scenes import PixelChange, Prompt, Scene, encode_prompt
+from flowbench.model.trace import Trace
 
 
 class Model:
@@ -41,16 +41,13 @@ class Model:
         memory: float | None = None,
     ) -> None:
         self.module, self.checkpoint = module.eval().requires_grad_(False), checkpoint
-        self.adapter = adapter = checkpoint.adapter
-        self.prompter = Prompter(adapter, processor, module.config)
-        self.cross_layers = list(adapter.cross_layers(module.config))
-        on_gpu = module.device.type == "cuda"
-        self.clock = Clock(lambda: torch.cuda.synchronize(module.device)) if on_gpu else Clock()
+        self.adapter = checkpoint.adapter
+        self.prompter = Prompter(self.adapter, processor, module.config)
+        self.cross_layers = list(self.adapter.cross_layers(module.config))
         self.seed = 0
-        budget = int((memory or (8 if on_gpu else 2)) * 2**30)
         try:
-            self.decoder = Decoder(module, self.cross_layers, budget)
-            self._verify()
+            self.decoder = Decoder(module, self.cross_layers, Budget.of(module, memory))
+            load_check.check_against_stock(self.decoder, self.tokens(load_check.TEXT))
         except Unsupported as reason:
             raise UsageError(
                 f"The engine cannot reproduce {checkpoint.source}: {reason}."
@@ -62,8 +59,8 @@ class Model:
             self.prompter.closing_token(),
         )
         self.stop_tokens: set[int] = {token for token in stops if token is not None}
-        self._scenes: WeakValueDictionary[Hashable, Scene] = WeakValueDictionary()
-        self._latest: Scene | None = None
+        self.clock = Clock.on(self.decoder.device)
+        self.forget()
 
     @property
     def depth(self) -> int:
@@ -75,60 +72,59 @@ class Model:
 
     @property
     def dtype(self) -> str:
-        return str(self.decoder.dtype).removeprefix("torch.")
+        """As `--dtype` names it."""
+        plain = str(self.decoder.dtype).removeprefix("torch.")
+        return "mixed" if self.decoder.mixed_products else plain
 
-    def trace(self, samples: Sequence[Sample], pixels: Pixels | None = None) -> list[Trace]:
+    def variant(self, *, seed: int | None = None, budget: Budget | None = None) -> Self:
+        """The same weights under other settings, with a clock of its own and no picture kept."""
+        other = copy.copy(self)
+        other.seed = self.seed if seed is None else seed
+        other.decoder = self.decoder.within(budget or self.decoder.budget)
+        other.clock = Clock.on(self.decoder.device)
+        other.forget()
+        return other
+
+    def forget(self) -> None:
+        """Drop what is kept of earlier pictures and replies, as after changing the weights."""
+        self._prefixes = Prefixes(self.decoder, self.adapter, self.clock)
+        self._replies: WeakKeyDictionary[Trace | JointReply, Reply] = WeakKeyDictionary()
+
+    def trace(self, samples: Sequence[Sample], pixels: PixelChange | None = None) -> list[Trace]:
         """The clean pass. Samples on the same media share the work up to the media's end.
 
         `pixels` changes the processor's pixel values before the vision tower sees them.
         """
-        prompts = [self._prompt(sample, pixels) for sample in samples]
+        prompts, scenes = [], self._prefixes.scenes
+        with self.clock("processor"):
+            for sample in samples:
+                prompts.append(encode_prompt(self.prompter, sample, scenes.get(scene_key(sample))))
+                scenes[scene_key(sample)] = prompts[-1].scene
+        return self.read([p.with_pixels(pixels) for p in prompts] if pixels else prompts)
+
+    def read(self, prompts: Sequence[Prompt]) -> list[Trace]:
+        """`trace`, for samples that are encoded already."""
+        prefixes = self._prefixes.of([prompt.scene for prompt in prompts])
         with self.clock("prompt"), torch.no_grad():
             branches = [
-                Branch(extended(scene.feed, self.decoder.embed(ids[scene.length :])), scene.context)
-                for scene, _, ids in prompts
+                Branch(prefix.feed.followed_by(self.decoder.embed(ids[scene.length :])), prefix)
+                for (_, scene, _, ids), prefix in zip(prompts, prefixes, strict=True)
             ]
-            contexts = clean_pass(self.decoder, branches, keep_queries=True)
+            prefills = prefill(self.decoder, branches, keep_queries=True)
         return [
-            Trace(self, sample, *prompt, context)
-            for sample, prompt, context in zip(samples, prompts, contexts, strict=True)
+            Trace(self, *prompt, prefix, whole)
+            for prompt, prefix, whole in zip(prompts, prefixes, prefills, strict=True)
         ]
 
-    def forget(self) -> None:
-        """Drop what is kept of earlier pictures, as one must after changing the weights."""
-        self._scenes.clear()
-        self._latest = None
+    def remember(self, sample: Sample, scene: Scene) -> None:
+        """Let later questions on this sample's media reuse a scene that was encoded elsewhere."""
+        self._prefixes.scenes[scene_key(sample)] = scene
 
-    def replies(self, traces: Sequence[Trace]) -> list[Reply]:
-        """Each trace's `reply`, decoded together."""
-        open_ended = [t for t in dict.fromkeys(traces) if not (t.has_reply or t.sample.candidates)]
-
-        def ended(index: int, tokens: list[int]) -> bool:
-            return self.ends(open_ended[index], tokens)
-
-        if open_ended:
-            growth = max(self._room(trace) for trace in open_ended)
-            found = decode(self.decoder, [trace.branch for trace in open_ended], ended, growth)
-            for trace, tokens in zip(open_ended, found, strict=True):
-                trace.reply = self.reply_from(trace, tokens)
-        return [trace.reply for trace in traces]
-
-    def ends(self, trace: Trace, tokens: list[int]) -> bool:
-        """Whether these tokens are a whole reply."""
-        if tokens[-1] in self.stop_tokens or len(tokens) >= self._room(trace):
-            return True
-        stops = trace.sample.stop
-        return bool(stops) and any(stop in self.spell(tokens) for stop in stops)
-
-    def reply_from(self, trace: Trace, tokens: list[int]) -> Reply:
-        """Without the token or the text that closed it."""
-        tokens = tokens[:-1] if tokens[-1] in self.stop_tokens else tokens
-        text = self.spell(tokens)
-        for stop in trace.sample.stop:
-            text = text.partition(stop)[0]
-        while trace.sample.stop and tokens and self.spell(tokens[:-1]).startswith(text):
-            tokens = tokens[:-1]
-        return Reply(text.strip(), tuple(tokens))
+    def replies(self, traces: Sequence[Trace | JointReply]) -> list[Reply]:
+        """Each one's `reply`, decoded together."""
+        new = [trace for trace in dict.fromkeys(traces) if trace not in self._replies]
+        self._replies.update(zip(new, compute_replies(new), strict=True))
+        return [self._replies[trace] for trace in traces]
 
     def tokens(self, text: str) -> list[int]:
         return self.prompter.tokens(text)
@@ -142,7 +138,7 @@ class Model:
         return [stream.step(tokenizer, token) or "" for token in tokens]
 
     def word_tokens(self, words: str) -> list[int]:
-        """As they are spelt inside a sentence, after a space."""
+        """The tokens of these words inside a sentence, after a space."""
         return self.tokens(f"the {words}")[len(self.tokens("the")) :]
 
     @torch.no_grad()
@@ -152,9 +148,9 @@ class Model:
 
     def patch_features(self, sample: Sample) -> NDArray[np.float32]:
         """As `Trace.patch_features`, without running the language layers."""
-        clips = self.prompter.load(sample)
-        encoding = self.prompter.encode(self.prompter.text(sample, clips), clips)
-        return patch_features(self._feed(encoding), self.prompter.locate(encoding, clips).patches)
+        scene = encode_prompt(self.prompter, sample).scene
+        [feed] = vision.feeds(self.decoder, self.adapter, [scene.encoding])
+        return read_features(feed, scene.layout.patches.position)
 
     def lens(
         self, states: NDArray[np.float32], tokens: Sequence[int] = ()
@@ -166,63 +162,3 @@ class Model:
         rows = torch.from_numpy(states).to(self.decoder.device, self.decoder.dtype)
         top, probability, asked = readouts.lens(self.decoder, rows, tokens)
         return top.cpu().numpy(), to_numpy(probability), to_numpy(asked)
-
-    def _room(self, trace: Trace) -> int:
-        return min(trace.sample.max_new_tokens or MAX_NEW_TOKENS, self.prompter.limit - len(trace))
-
-    def _prompt(self, sample: Sample, pixels: Pixels | None) -> tuple[Scene, str, list[int]]:
-        prompter, key = self.prompter, scene_key(sample)
-        scene = self._scenes.get(key)
-        with self.clock("processor"):
-            clips = scene.clips if scene else self.prompter.load(sample)
-            text = prompter.text(sample, clips)
-            if scene and clips and not pixels:
-                tail = prompter.retokenize_tail(scene.ids[scene.length - 1 :], scene.text, text)
-                if tail is not None:
-                    prompter.check_length(scene.length - 1 + len(tail))
-                    return scene, text, scene.ids[: scene.length - 1] + tail
-            encoding = prompter.encode(text, clips)
-            ids = encoding.ids.tolist()
-        if pixels:
-            changed = _with_pixels(encoding.inputs, pixels)
-            return self._scene(text, clips, replace(encoding, inputs=changed)), text, ids
-        if scene is None or scene.ids[: scene.length] != ids[: scene.length]:
-            self._latest = None  # frees its keys before the new ones are made
-            scene = self._latest = self._scenes[key] = self._scene(text, clips, encoding)
-        return scene, text, ids
-
-    def _scene(self, text: str, clips: Sequence[Clip], encoding: Encoding) -> Scene:
-        layout = self.prompter.locate(encoding, clips)
-        length = int(encoding.placeholders[-1]) + 1 if clips else 1
-        with self.clock("vision"):
-            feed = head(self._feed(encoding), length)
-        with self.clock("prompt"):
-            [context] = clean_pass(self.decoder, [Branch(feed, None)])
-        units = self.prompter.box_units(encoding, clips)
-        reader = (
-            layout.spans[0].stop if layout.spans else int(min(encoding.placeholders, default=0))
-        )
-        return Scene(clips, text, encoding.ids.tolist(), layout, reader, units, context)
-
-    def _feed(self, encoding: Encoding) -> Feed:
-        feed, arguments = self.decoder.front_end(encoding.inputs)
-        return self.adapter.feed(feed, arguments, encoding) if encoding.clips else feed
-
-    @torch.no_grad()
-    def _verify(self) -> None:
-        """The engine must give the stock model's logits on a short text."""
-        ids = torch.tensor([self.tokens("A small cat sits on the mat, and it looks at the")])
-        stock = self.module(input_ids=ids.to(self.module.device), use_cache=False).logits[0, -1]
-        feed, _ = self.decoder.front_end({"input_ids": ids})
-        [context] = clean_pass(self.decoder, [Branch(feed, None)])
-        ours = self.decoder.logits(context.final[None])[0]
-        error = float((ours - stock.to(ours)).norm() / ours.norm())
-        if not error < (1e-3 if self.decoder.dtype == torch.float32 else 0.2):
-            raise Unsupported(f"its logits differ from the stock model's by {error:.1%}")
-
-
-def _with_pixels(inputs: Mapping[str, Any], change: Pixels) -> dict[str, Any]:
-    return {
-        key: torch.from_numpy(change(to_numpy(value))).float() if "pixel_values" in key else value
-        for key, value in inputs.items()
-    }

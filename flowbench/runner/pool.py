@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Protocol
 from flowbench.results.records import ModelFacts
 from flowbench.runner.job import Job
 from flowbench.runner.results import Result
-from flowbench.runner.worker import Worker
 
 if TYPE_CHECKING:
     from flowbench.model.model import Model
@@ -39,12 +38,13 @@ class LocalPool:
             self._model = load_checkpoint(
                 job.checkpoint, settings.dtype, settings.device, settings.memory
             )
+        from flowbench.runner.worker import Worker  # it imports torch
+
         self._worker = Worker(job, self._model)
         return self._worker.facts()
 
     def results(self, orders: Iterable[Order]) -> Iterator[Result]:
-        for order in orders:
-            yield from self._worker.process(*order)
+        return self._worker.process_all(orders)
 
     def close(self) -> None:
         self._model = None

@@ -1,50 +1,45 @@
-"""From samples to results: answer, score, filter, probe."""
-
-from __future__ import annotations
+"""Gets batches of samples through the model within its memory, whatever fails on the way."""
 
 import gc
 import logging
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from itertools import groupby, islice
 
-import numpy as np
-from safetensors.numpy import save
-
-from flowbench.errors import FlowbenchError, NotApplicable, UsageError
-from flowbench.host.probe import Finding
+from flowbench.engine.faults import is_fatal, is_out_of_memory
+from flowbench.engine.memory import Budget
+from flowbench.errors import FlowbenchError, UsageError
 from flowbench.inputs.sample import Sample
+from flowbench.model.footprint import expected_bytes
+from flowbench.model.model import Model
 from flowbench.model.prompts import scene_key
-from flowbench.results.records import Answer, Keep, ModelFacts, Preview, plain_json
-from flowbench.results.run import arrays_file
+from flowbench.model.scenes import Prompt
+from flowbench.results.records import ModelFacts
+from flowbench.runner.answering import answer_and_probe
+from flowbench.runner.encoding import Encoded, EncodingThreads, encode_picture
 from flowbench.runner.job import Job
-from flowbench.runner.results import Result, new_record, previews
-
-if TYPE_CHECKING:
-    from flowbench.model.model import Model
-    from flowbench.model.trace import Trace
+from flowbench.runner.results import Result, new_record
 
 log = logging.getLogger("flowbench")
 LEAST_MEMORY = 2**24
-
-
-def is_kept(answer: Answer, keep: Keep) -> bool:
-    """The correctness filter. A sample with no reference always passes."""
-    return keep == "all" or answer.correct is None or answer.correct == (keep == "correct")
+"""The budget is not halved below so many bytes."""
 
 
 class Worker:
+    """One job on one model. The model that it is given keeps its own settings."""
+
     def __init__(self, job: Job, model: Model) -> None:
-        self.job, self.model = job, model
-        self.size = job.settings.batch_size
-        self._previews: dict[Hashable, tuple[list[Preview], dict[str, bytes]]] = {}
-        model.forget()  # a file of the same name may have changed since
-        model.seed = job.settings.seed
-        job.probe.prepare(model, job.split, job.settings.seed)
-        model.clock.take()
+        settings = job.settings
+        budget = None if settings.memory is None else Budget.of(model.module, settings.memory)
+        self._job, self._model = job, model.variant(seed=settings.seed, budget=budget)
+        self._batch_size = settings.batch_size
+        on_cpu = model.decoder.device.type == "cpu"  # where the model needs all cores itself
+        self._threads = None if on_cpu else EncodingThreads(model.prompter)
+        job.probe.prepare(self._model, job.split, settings.seed)
+        self._model.clock.take()
 
     def facts(self) -> ModelFacts:
-        model, first = self.model, self.job.samples[0]
+        model, first = self._model, self._job.samples[0]
         return ModelFacts(
             adapter=model.adapter.name,
             revision=model.checkpoint.revision,
@@ -55,110 +50,100 @@ class Worker:
         )
 
     def process(self, batch: Sequence[int], done: Collection[str] = ()) -> Iterator[Result]:
-        """A result for each sample that is not `done`, in order. A sample's failure is a result."""
-        self._previews.clear()
-        samples = [self.job.samples[index] for index in batch]
-        while samples:
-            part, samples = samples[: self.size], samples[self.size :]
-            if any(sample.id not in done for sample in part):
-                yield from self._guarded(part, set(done))
+        """A result for each sample of a batch that is not `done`. A failure is a result too."""
+        return self.process_all([(batch, done)])
 
-    def _guarded(self, samples: list[Sample], done: set[str]) -> Iterator[Result]:
-        """After a fault, halve the batch until the fault is one sample's or is gone."""
+    def process_all(
+        self, batches: Iterable[tuple[Sequence[int], Collection[str]]]
+    ) -> Iterator[Result]:
+        """`process` for each batch. On a GPU, later batches' pictures are prepared meanwhile."""
+        by_picture = [(self._by_picture(batch), set(done)) for batch, done in batches]
+        encoded = self._encoded(picture for pictures, _ in by_picture for picture in pictures)
+        for pictures, done in by_picture:
+            part: list[Prompt] = []
+            for prompts, failures in islice(encoded, len(pictures)):
+                yield from (_failure(s, error) for s, error in failures if s.id not in done)
+                if part and not self._fits([*part, *prompts]):
+                    yield from self._guarded(part, done)
+                    part = []
+                for prompt in prompts:
+                    if part and not self._fits([*part, prompt], one_picture=True):
+                        yield from self._guarded(part, done)
+                        part = []
+                    part.append(prompt)
+            yield from self._guarded(part, done)
+
+    def _by_picture(self, batch: Sequence[int]) -> list[list[Sample]]:
+        samples = (self._job.samples[index] for index in batch)
+        return [list(questions) for _, questions in groupby(samples, scene_key)]
+
+    def _encoded(self, pictures: Iterator[Sequence[Sample]]) -> Iterator[Encoded]:
+        model = self._model
+        if self._threads is None:
+            source: Iterator[Encoded] = (encode_picture(model.prompter, p) for p in pictures)
+        else:
+            source = self._threads.ahead(pictures, self._batch_size, model.decoder.budget.ahead)
+        while True:
+            with self._model.clock("processor"):
+                encoded = next(source, None)
+            if encoded is None:
+                return
+            yield encoded
+
+    def _fits(self, prompts: Sequence[Prompt], *, one_picture: bool = False) -> bool:
+        """A picture that is too large alone still takes as many questions as a budget holds."""
+        decoder = self._model.decoder
+        size = expected_bytes(decoder, prompts)
+        if one_picture:
+            size -= expected_bytes(decoder, prompts[:1])
+        return len(prompts) <= self._batch_size and size <= decoder.budget.held
+
+    def _guarded(self, prompts: Sequence[Prompt], done: set[str]) -> Iterator[Result]:
+        """After a fault, halve the part until the fault is one sample's or is gone."""
+        if all(prompt.sample.id in done for prompt in prompts):
+            return
         try:
-            for result in self._run(samples, done):
+            for result in answer_and_probe(self._job, self._model, prompts, done):
                 done.add(result.record.id)
                 yield result
             return
-        except UsageError:
-            raise
         except Exception as error:
-            log.debug("A batch of %d failed", len(samples), exc_info=True)
-            reason, no_memory = _reason(error), _is_out_of_memory(error)
-        rest = [sample for sample in samples if sample.id not in done]
+            failure, no_memory = _failure(prompts[0].sample, error), is_out_of_memory(error)
         if no_memory:
             gc.collect()
-            self.size = max(1, min(self.size, len(samples) // 2))
-        if len(samples) > 1:
-            for half in filter(None, (rest[: len(rest) // 2], rest[len(rest) // 2 :])):
+            self._batch_size = max(1, min(self._batch_size, len(prompts) // 2))
+        if len(prompts) > 1:
+            rest = [prompt for prompt in prompts if prompt.sample.id not in done]
+            for half in (rest[: len(rest) // 2], rest[len(rest) // 2 :]):
                 yield from self._guarded(half, done)
-        elif no_memory and self.model.decoder.memory > LEAST_MEMORY:
-            budget = self.model.decoder.memory
-            self.model.decoder.memory //= 2
-            [result] = self._guarded(rest, done)
-            if result.record.error:  # this sample is too large at any budget; others need not pay
-                self.model.decoder.memory = budget
-            yield result
+        elif no_memory and self._model.decoder.budget.total > LEAST_MEMORY:
+            yield self._with_half_the_memory(prompts, done)
         else:
-            yield Result(new_record(rest[0], error=reason))
+            yield failure
 
-    def _run(self, samples: list[Sample], done: set[str]) -> Iterator[Result]:
-        model = self.model
-        traces = model.trace(samples)
-        with model.clock("answer"):
-            model.replies(traces)
-        waiting: list[tuple[Trace, Answer, Finding | NotApplicable | None]] = []
-        for trace in (trace for trace in traces if trace.sample.id not in done):
-            plain = self._score(trace, trace)
-            waiting.append((trace, plain, self._probe(trace, plain)))
-            # Edited traces wait for those of the batch's other samples, to be decoded together.
-            if not _edited(waiting[0][2]):
-                yield self._result(*waiting.pop())
-        with model.clock("edited answer"):
-            model.replies([edited for *_, finding in waiting for edited in _edited(finding)])
-        for entry in waiting:
-            yield self._result(*entry)
-
-    def _probe(self, trace: Trace, plain: Answer) -> Finding | NotApplicable | None:
-        if not is_kept(plain, self.job.settings.keep):
-            return None
-        try:
-            with self.model.clock("probe"):
-                return self.job.probe.run(trace)
-        except NotApplicable as reason:
-            return reason.with_traceback(None)
-
-    def _score(self, trace: Trace, answer: Trace | str) -> Answer:
-        text = answer if isinstance(answer, str) else answer.reply.text
-        sample = replace(trace.sample, box_units=trace.scene.box_units)
-        return Answer.scored(text, self.job.task.score(sample, text))
-
-    def _result(
-        self, trace: Trace, plain: Answer, finding: Finding | NotApplicable | None
-    ) -> Result:
-        sample, answer = trace.sample, plain
-        if (key := scene_key(sample)) not in self._previews:
-            self._previews[key] = previews(sample, trace.clips)
-        media, files = self._previews[key]
-        fields: dict[str, Any] = {"media": media, "kept": finding is not None}
-        if self.job.probe.changes_answer:
-            fields["baseline"] = plain
-        if isinstance(finding, NotApplicable):
-            fields["skipped"] = str(finding)
-        elif finding is not None:
-            if finding.answer is not None:
-                answer, fields["baseline"] = self._score(trace, finding.answer), plain
-            fields["probe"] = plain_json(finding.values)
-            fields["conditions"] = {
-                name: self._score(trace, reply) for name, reply in finding.conditions.items()
-            }
-            if finding.arrays:
-                arrays = {name: np.ascontiguousarray(a) for name, a in finding.arrays.items()}
-                files = files | {arrays_file(sample.id): save(arrays)}
-        record = new_record(sample, **fields).answered(answer)
-        return Result(record, files, self.model.clock.take(), trace.scene.box_units)
+    def _with_half_the_memory(self, prompts: Sequence[Prompt], done: set[str]) -> Result:
+        """One sample. The smaller budget stays if it helps; if not, others need not pay for it."""
+        roomy = self._model
+        roomy.forget()
+        budget = roomy.decoder.budget
+        self._model = roomy.variant(budget=replace(budget, total=budget.total // 2))
+        [result] = self._guarded(prompts, done)
+        if result.record.error:
+            self._model = roomy
+        return result
 
 
-def _edited(finding: Finding | NotApplicable | None) -> list[Trace]:
-    answers = (finding.answer, *finding.conditions.values()) if isinstance(finding, Finding) else ()
-    return [answer for answer in answers if answer is not None and not isinstance(answer, str)]
-
-
-def _reason(error: Exception) -> str:
-    return str(error) if isinstance(error, FlowbenchError) else f"{type(error).__name__}: {error}"
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    """Torch's CPU allocator raises a plain RuntimeError."""
-    said = any(words in str(error) for words in ("out of memory", "can't allocate memory"))
-    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and said)
+def _failure(sample: Sample, error: Exception) -> Result:
+    """The sample's result, unless the error must stop the whole run."""
+    if isinstance(error, UsageError):
+        raise error
+    if is_fatal(error):
+        raise FlowbenchError(
+            f"The GPU failed, and this process cannot use it again: {str(error).splitlines()[0]} "
+            "The samples so far are kept, and the same command goes on from there."
+        ) from error
+    log.debug("Sample %s, or its batch, failed", sample.id, exc_info=error)
+    named = isinstance(error, FlowbenchError)
+    return Result(
+        new_record(sample, error=str(error) if named else f"{type(error).__name__}: {error}")
+    )

@@ -1,25 +1,35 @@
 """Whether the engine, on this model and adapter, gives what the definitions give."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from rich.console import Console
 from rich.progress import track
+from torch import Tensor
 
-from flowbench.engine.edits import Cut
+from flowbench.engine.decoding import Stream
+from flowbench.engine.edits import Cut, Edit
+from flowbench.engine.faults import is_fatal
+from flowbench.engine.replay import replay
+from flowbench.errors import UsageError
+from flowbench.inputs.options import unknown
 from flowbench.inputs.sample import Sample
 from flowbench.model.model import Model
 from flowbench.model.trace import Trace
 from flowbench.results.pieces import Table
+from flowbench.testing.judging import EXACT, LEAST_EFFECT, Floats, Verdict, judge
 from flowbench.testing.literal import Literal
 from flowbench.testing.marker import misplaced_patches
+from flowbench.testing.thin_vision import thin_vision
 from flowbench.testing.tiny import noise_picture, noise_video
 
-FLOWS = (("image", "text"), ("image", "last"), ("text", "last"), ("last", "last"))
 TOKENS = 3
+"""The logits that are compared are those of a reply's third token."""
 
 
 @dataclass(frozen=True)
@@ -31,13 +41,21 @@ class Check:
 
 def check_model(model: Model, only: Sequence[str] = (), *, quiet: bool = True) -> list[Check]:
     """Run every check, or those whose names start with one of `only`."""
-    chosen = [pair for pair in _Checks(model).all() if pair[0].startswith(tuple(only) or "")]
-    results = []
-    for name, check in track(chosen, "checks", console=Console(stderr=True), disable=quiet):
-        try:
-            results.append(Check(name, *check()))
-        except Exception as error:
-            results.append(Check(name, False, f"{type(error).__name__}: {error}"))
+    checks = _Checks(model.variant()).by_name()
+    only = [only] if isinstance(only, str) else only
+    for start in only:
+        if not any(name.startswith(start) for name in checks):
+            raise UsageError(unknown("check", start, checks))
+    chosen = [name for name in checks if name.startswith(tuple(only) or "")]
+    on_cpu, results = model.decoder.device.type == "cpu", []
+    with thin_vision(model.module) if on_cpu else nullcontext():
+        for name in track(chosen, "checks", console=Console(stderr=True), disable=quiet):
+            try:
+                results.append(Check(name, *checks[name]()))
+            except Exception as error:
+                results.append(Check(name, False, f"{type(error).__name__}: {error}"))
+                if is_fatal(error):
+                    break
     return results
 
 
@@ -47,125 +65,152 @@ def results_table(results: Sequence[Check], title: str) -> Table:
     return Table(title=title, caption=caption, columns=["check", "result", "found"], rows=rows)
 
 
-Verdict = tuple[bool, str]
-
-
 class _Checks:
+    """The pictures are narrow, so that a family which cuts them into tiles makes few."""
+
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.exact = model.dtype == "float32"
-        self.tolerance = 1e-4 if self.exact else 0.5
-        """In log-probability. Half precision rounds differently in a replay and a whole pass."""
-        self.sample = Sample(
-            "one", (noise_picture(400, 300),), "What is in the picture?", max_new_tokens=TOKENS
-        )
         self.n_frames = 3 if model.prompter.takes_video else 2
         """As tiled pictures, three frames may not fit the model's context."""
-        self._pairs: dict[str, tuple[Trace, Literal]] = {}
-
-    def all(self) -> Iterator[tuple[str, Callable[[], Verdict]]]:
-        for kind in self.samples:
-            yield f"stock, {kind}", lambda kind=kind: self.stock(kind)  # type: ignore[misc]
-            yield f"flows, {kind}", lambda kind=kind: self.flows(kind)  # type: ignore[misc]
-        yield "stock, batch", self.batch
-        yield "aif", self.masking
-        yield "isolation", self.isolation
-        shapes: dict[str, tuple[list[tuple[int, int]], int | None]] = {
-            "wide": ([(1210, 410)], None),
-            "tall": ([(370, 830)], None),
-            "tiny": ([(61, 47)], None),
-            "two pictures": ([(300, 200), (330, 480)], None),
-            "video": ([(480, 270)], self.n_frames),
+        media = {
+            "picture": (noise_picture(400, 100),),
+            "two pictures": (noise_picture(70, 280, 1), noise_picture(330, 80, 2)),
+            "video": (noise_video(260, 64, self.n_frames),),
+            "another picture": (noise_picture(400, 100, 7),),
         }
-        for shape, arguments in shapes.items():
-            yield f"geometry, {shape}", lambda arguments=arguments: self.geometry(*arguments)  # type: ignore[misc]
-
-    @cached_property
-    def samples(self) -> dict[str, Sample]:
-        return {
-            "picture": self.sample,
-            "two pictures": replace(
-                self.sample, media=(noise_picture(200, 260, 1), noise_picture(330, 190, 2))
-            ),
-            "video": replace(self.sample, media=(noise_video(240, 160, self.n_frames),)),
+        self.samples = {
+            name: Sample(name, own, "What is in the picture?", max_new_tokens=TOKENS)
+            for name, own in media.items()
         }
+        self.tokens = model.tokens("Two red cats")[:TOKENS]
+        self._traces: dict[str, Trace] = {}
+        self._literals: dict[tuple[type[Literal], str], Literal] = {}
+        self._plain: dict[Literal, Floats] = {}
 
-    def pair(self, kind: str) -> tuple[Trace, Literal]:
-        if kind not in self._pairs:
-            sample = self.samples[kind]
-            self._pairs[kind] = self.model.trace([sample])[0], Literal(self.model, sample)
-        return self._pairs[kind]
+    def by_name(self) -> dict[str, Callable[[], Verdict]]:
+        checks: dict[str, Callable[[], Verdict]] = {}
+        for kind in ("picture", "two pictures", "video"):
+            checks[f"stock, {kind}"] = partial(self.stock, kind)
+            checks[f"flows, {kind}"] = partial(self.flows, kind)
+        return checks | {
+            "stock, batch": self.batch,
+            "aif": self.masking,
+            "isolation": self.isolation,
+            "geometry, wide": partial(self.geometry, [(1210, 410)]),
+            "geometry, tall": partial(self.geometry, [(370, 830)]),
+            "geometry, tiny": partial(self.geometry, [(61, 47)]),
+            "geometry, two pictures": partial(self.geometry, [(300, 200), (330, 480)]),
+            "geometry, video": partial(self.geometry, [(480, 270)], self.n_frames),
+        }
 
     def stock(self, kind: str) -> Verdict:
-        return self._as_stock(*self.pair(kind))
+        trace = self._trace(kind)
+        verdict = self._judge(self._decoded([trace]), [(trace.sample, ())])
+        if kind != "picture" or self.model.dtype != "float32":  # rounding may tip a near tie
+            return verdict
+        same = trace.reply.tokens == self._literal(Literal, trace.sample).generate(TOKENS)
+        return verdict & Verdict(same, f"{'the same' if same else 'other'} tokens as generate")
 
     def batch(self) -> Verdict:
         """Questions of unequal length, two of which share a picture."""
-        others = [
-            replace(self.sample, prompt="Describe, as well as you can, all that you see here."),
-            replace(self.samples["two pictures"], prompt="Which?"),
+        picture = self.samples["picture"]
+        samples = [
+            picture,
+            replace(picture, id="longer", prompt="Describe, as well as you can, all that you see."),
+            replace(self.samples["another picture"], id="shorter", prompt="Which?"),
         ]
-        traces = self.model.trace([self.sample, *others])
-        self.model.replies(traces)
-        literals = [self.pair("picture")[1], *(Literal(self.model, sample) for sample in others)]
-        verdicts = [self._as_stock(*pair) for pair in zip(traces, literals, strict=True)]
-        return min(verdicts, key=lambda verdict: verdict[0])
+        traces = [*self.model.variant().trace(samples), self._trace("two pictures")]
+        return self._judge(self._decoded(traces), [(trace.sample, ()) for trace in traces])
 
     def flows(self, kind: str) -> Verdict:
-        trace, literal = self.pair(kind)
-        tokens, half = trace.tokens_of("Two red cats")[:TOKENS], self.model.depth // 2
-        windows = (range(half + 1), range(half, self.model.depth))
-        edits = [[Cut(trace.group(a), trace.group(b), w)] for a, b in FLOWS for w in windows]
-        edits = [[], *(edits if kind == "picture" else edits[:1] + edits[3::2])]
-        ours = trace.logprobs_under(edits, tokens)
-        theirs = np.array([literal.logprobs(tokens, edit) for edit in edits])
-        return self._close(ours, theirs, effect=np.abs(theirs - theirs[0]).max())
+        trace, depth = self._trace(kind), self.model.depth
+        early, late = range(depth // 2 + 1), range(depth // 2, depth)
+        windows = {"image->text": early}
+        if kind == "picture":
+            windows |= {"image->last": late, "text->last": late, "last->last": early}
+        edits = [[], *([Cut(*trace.flow(flow), layers)] for flow, layers in windows.items())]
+        cases = [(trace.sample, edit) for edit in edits]
+        return self._judge(self._replayed(trace, edits), cases, edited=True)
 
     def masking(self) -> Verdict:
         """What AIF is made of: the text's attention to patches, and a reply with some hidden."""
-        trace, literal = self.pair("picture")
+        trace = self._trace("picture")
         rows, patches = trace.group("after_image"), trace.patches.position
-        layers = literal.attention()
-        layers = [layers[layer] for layer in self.model.cross_layers or range(self.model.depth)]
-        theirs = np.array([weights[rows.positions][:, patches] for weights in layers])
-        error = np.abs(trace.attention(rows, trace.group("patches")) - theirs).max()
         cut = Cut(trace.patch_group(np.arange(len(patches)) % 3 > 0), rows)
-        masked, tokens = trace.cut(cut), literal.greedy(TOKENS, [cut])
-        scored = tokens or trace.tokens_of("No")
-        close, detail = self._close(masked.logprobs(scored), literal.logprobs(scored, [cut]))
-        same = masked.reply.tokens == tokens
-        words = f"{detail}, attention {error:.1e}, {'same' if same else 'other'} tokens"
-        return bool(close and (same or not self.exact) and error <= self.tolerance), words
+        cases: list[tuple[Sample, Edit]] = [(trace.sample, ()), (trace.sample, [cut])]
+        verdict = self._judge(self._decoded([trace, trace.cut(cut)]), cases, edited=True)
+
+        def stock_attention(kind: type[Literal]) -> Floats:
+            by_layer = self._literal(kind, trace.sample).attention()
+            layers = self.model.cross_layers or range(self.model.depth)
+            return np.array([by_layer[n][np.ix_(rows.positions, patches)].ravel() for n in layers])
+
+        ours = trace.attention(rows, trace.group("patches"))
+        attention = judge(
+            ours.reshape(len(ours), -1), stock_attention, self.model.dtype, exact=1e-4
+        )
+        return verdict & Verdict(attention.passed, f"attention: {attention.detail}")
 
     def isolation(self) -> Verdict:
         """Cut off from the text in all layers, a picture must have no effect."""
-        first = self.pair("picture")[0]
-        second = first.ask(media=(noise_picture(400, 300, seed=7),))
-        cuts = [Cut(first.group("image"), first.group(name)) for name in ("text", "last")]
-        effect = np.abs(_logprobs(first.next_logits()) - _logprobs(second.next_logits())).max()
-        one, other = (_logprobs(trace.cut(*cuts).next_logits()) for trace in (first, second))
-        return self._close(one, other, effect=effect)
+        traces = [self._trace(kind) for kind in ("picture", "another picture")]
+        cuts = [Cut(*traces[0].flow(flow)) for flow in ("image->text", "image->last")]
+        effect, leak = (
+            float(np.abs(np.subtract(*(self._decoded([t.cut(*edit)]) for t in traces))).max())
+            for edit in ([], cuts)
+        )
+        passed = leak <= EXACT and effect > LEAST_EFFECT
+        return Verdict(passed, f"error {leak:.1e}; effect {effect:.2g}")
 
-    def geometry(self, sizes: list[tuple[int, int]], n_frames: int | None) -> Verdict:
-        count = misplaced_patches(self.model, sizes, n_frames)
-        return count == 0, f"{count} patches misplaced"
+    def geometry(self, sizes: list[tuple[int, int]], n_frames: int | None = None) -> Verdict:
+        is_thin = self.model.decoder.device.type == "cpu"
+        with nullcontext() if is_thin else thin_vision(self.model.module):
+            count = misplaced_patches(self.model, sizes, n_frames)
+        return Verdict(count == 0, f"{count} patches misplaced")
 
-    def _as_stock(self, trace: Trace, literal: Literal) -> Verdict:
-        ours, theirs = _logprobs(trace.next_logits()), _logprobs(literal.logits().numpy())
-        close, detail = self._close(ours, theirs, whole_vocabulary=True)
-        same = trace.reply.tokens == literal.generate(TOKENS)
-        return close and (same or not self.exact), f"{detail}, {'same' if same else 'other'} tokens"
+    def _trace(self, kind: str) -> Trace:
+        if kind not in self._traces:
+            [self._traces[kind]] = self.model.trace([self.samples[kind]])
+        return self._traces[kind]
 
-    def _close(
-        self, ours: Any, theirs: Any, effect: float | None = None, whole_vocabulary: bool = False
+    def _literal(self, kind: type[Literal], sample: Sample) -> Literal:
+        if (kind, sample.id) not in self._literals:
+            self._literals[kind, sample.id] = kind(self.model, sample)
+        return self._literals[kind, sample.id]
+
+    @torch.no_grad()
+    def _decoded(self, traces: Sequence[Trace]) -> Floats:
+        """[traces, vocabulary]: the last token's log-probabilities, by decoding."""
+        stream = Stream(self.model.decoder, [trace.branch for trace in traces], TOKENS)
+        for token in self.tokens[:-1]:
+            stream.advance(torch.tensor([token] * len(traces)))
+        return _logprobs(self.model.decoder.logits(stream.states))
+
+    @torch.no_grad()
+    def _replayed(self, trace: Trace, edits: Sequence[Edit]) -> Floats:
+        """[edits, vocabulary]: the same, by one replay."""
+        by_edit = {}
+        for outcomes, states in replay(self.model.decoder, trace.prefill, self.tokens, edits):
+            for indices, final in zip(outcomes, states[:, -1], strict=True):
+                by_edit |= dict.fromkeys(indices, final)
+        finals = torch.stack([by_edit[index] for index in range(len(edits))])
+        return _logprobs(self.model.decoder.logits(finals))
+
+    def _judge(
+        self, ours: Floats, cases: Sequence[tuple[Sample, Edit]], *, edited: bool = False
     ) -> Verdict:
-        """An edit with no `effect` would agree for nothing, and fails."""
-        error = float(np.abs(ours - theirs).max())
-        tolerance = self.tolerance * (5 if whole_vocabulary else 1)  # its far tail rounds more
-        if effect is None:
-            return error <= tolerance, f"error {error:.1e}"
-        return bool(error <= tolerance and effect > 1e-2), f"error {error:.1e}, effect {effect:.2g}"
+        def stock(kind: type[Literal]) -> Floats:
+            return np.array([self._stock(self._literal(kind, s), edit) for s, edit in cases])
+
+        return judge(ours, stock, self.model.dtype, edited=edited)
+
+    def _stock(self, literal: Literal, edit: Edit) -> Floats:
+        if edit:
+            return _logprobs(literal.logits(self.tokens[:-1], edit))
+        if literal not in self._plain:
+            self._plain[literal] = _logprobs(literal.logits(self.tokens[:-1]))
+        return self._plain[literal]
 
 
-def _logprobs(logits: Any) -> Any:
-    return logits - np.logaddexp.reduce(logits.astype(float))
+def _logprobs(logits: Tensor) -> Floats:
+    return logits.cpu().double().log_softmax(dim=-1).numpy()

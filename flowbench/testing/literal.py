@@ -1,6 +1,7 @@
-"""The definitions, word for word, on stock transformers. It shares no code with the engine.
+"""The definitions, word for word, on stock transformers.
 
-Every token costs one whole forward pass, with eager attention and explicit masks.
+Every token costs one whole forward pass, with eager attention and explicit masks. The prompt's
+encoding and the `Group` and `Cut` types are flowbench's; no pass, mask or kernel of the engine is.
 """
 
 import inspect
@@ -17,20 +18,30 @@ from torch import Tensor
 from flowbench.engine.edits import Edit, Group
 from flowbench.inputs.sample import Sample
 from flowbench.model.model import Model
+from flowbench.model.vision import runs_along_prompt
 
 
 class Literal:
     """One sample on the stock model. Only the vision tower's output is kept between passes."""
 
+    attention_implementation = "eager"
+
     def __init__(self, model: Model, sample: Sample) -> None:
         self.model, self.module = model, model.module
         clips = model.prompter.load(sample)
         encoding = model.prompter.encode(model.prompter.text(sample, clips), clips)
-        self.inputs = model.decoder.to_device(encoding.inputs)
+        self.inputs = {
+            key: self._placed(key, value) if isinstance(value, Tensor) else value
+            for key, value in encoding.inputs.items()
+        }
         self.length = len(encoding.ids)
         self.before_decoder: Callable[[dict[str, Any]], None] | None = None
         """Changes the decoder's keywords in place, such as `inputs_embeds`."""
         self._encoded: dict[str, Any] = {}
+
+    @property
+    def pixel_dtype(self) -> torch.dtype:
+        return self.model.decoder.dtype
 
     @property
     def attention_modules(self) -> list[Any]:
@@ -40,7 +51,7 @@ class Literal:
     def logits(self, tokens: Sequence[int] = (), edit: Edit = ()) -> Tensor:
         """[vocabulary]: after the prompt and `tokens`, with the final row as last."""
         inputs = self._extended(tokens)
-        with torch.no_grad(), self._eager(), ExitStack() as hooks:
+        with torch.no_grad(), self._running(), ExitStack() as hooks:
             for layer, attention in enumerate(self.attention_modules):
                 cuts = [cut for cut in edit if cut.layers is None or layer in cut.layers]
                 if cuts:
@@ -58,8 +69,8 @@ class Literal:
             not self._encoded
             and "mm_encoder_outputs" in inspect.signature(self.module.forward).parameters
         ):
-            found = {kind: output.get(f"{kind}_outputs") for kind in ("image", "video")}
-            self._encoded = {kind: value for kind, value in found.items() if value is not None}
+            by_kind = {kind: output.get(f"{kind}_outputs") for kind in ("image", "video")}
+            self._encoded = {kind: value for kind, value in by_kind.items() if value is not None}
         logits: Tensor = output.logits[0, -1].float().cpu()
         return logits
 
@@ -94,7 +105,9 @@ class Literal:
 
     def attention(self, edit: Edit = ()) -> list[NDArray[Any]]:
         """For each layer, [rows, keys] of the prompt, averaged over heads."""
-        return self._watch(self.attention_modules, lambda output: output[1][0].mean(dim=0), edit)
+        return self._watch(
+            self.attention_modules, lambda output: output[1][0].float().mean(dim=0), edit
+        )
 
     def hidden_states(self) -> list[NDArray[Any]]:
         """For each layer, its output [rows, hidden]."""
@@ -103,16 +116,21 @@ class Literal:
     def _watch(
         self, modules: Sequence[Any], read: Callable[[Any], Tensor], edit: Edit
     ) -> list[NDArray[Any]]:
-        found = []
+        by_layer = []
 
         def keep(module: Any, args: Any, output: Any) -> None:
-            found.append(read(output).float().cpu().numpy().copy())
+            by_layer.append(read(output).float().cpu().numpy().copy())
 
         with ExitStack() as hooks:
             for module in modules:
                 hooks.enter_context(module.register_forward_hook(keep))
             self.logits((), edit)
-        return found
+        return by_layer
+
+    def _placed(self, key: str, value: Tensor) -> Tensor:
+        dtype = self.pixel_dtype if "pixel_values" in key else value.dtype
+        moved: Tensor = value.to(self.module.device, dtype)
+        return moved
 
     def _extended(self, tokens: Sequence[int]) -> dict[str, Any]:
         """Inputs that run along the prompt go on as at its final row, which is text."""
@@ -120,15 +138,15 @@ class Literal:
         for key, value in self.inputs.items():
             if key == "input_ids":
                 value = torch.cat([value, value.new_tensor([list(tokens)])], dim=1)
-            elif key.endswith(("attention_mask", "token_type_ids")) and not key.startswith("pixel"):
+            elif runs_along_prompt(key):
                 value = torch.cat([value, *[value[:, -1:]] * len(tokens)], dim=1)
             if not (self._encoded and key.startswith("pixel")):
                 inputs[key] = value
         return inputs | ({"mm_encoder_outputs": dict(self._encoded)} if self._encoded else {})
 
     @contextmanager
-    def _eager(self) -> Iterator[None]:
-        self.module.set_attn_implementation({"text_config": "eager"})
+    def _running(self) -> Iterator[None]:
+        self.module.set_attn_implementation({"text_config": self.attention_implementation})
         try:
             yield
         finally:
@@ -145,7 +163,7 @@ class Literal:
             for cut in cuts:
                 keys = cut.source.cross if cross else members(cut.source)
                 heads = range(self.model.heads) if cut.heads is None else cut.heads
-                edges = (np.array([*one], dtype=int) for one in (heads, members(cut.target), keys))
+                edges = (np.array([*at], dtype=int) for at in (heads, members(cut.target), keys))
                 bias[0][np.ix_(*edges)] = lowest
             blind.append((bias <= lowest / 2).all(dim=-1)[0].T)
             kwargs["attention_mask"] = bias

@@ -1,13 +1,11 @@
 """Checks an adapter's boxes against where the processor and the model really put the pixels.
 
-With the vision tower's attention silenced, a patch depends on its own pixels alone. So the patches
+With the vision tower's blocks skipped, a patch depends on its own pixels alone. So the patches
 that a painted marker changes are those that hold it, whatever the cropping, tiling and pooling.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -15,9 +13,10 @@ from PIL import Image, ImageDraw
 from flowbench.inputs.media import Clip, Media
 from flowbench.inputs.sample import Region, Sample
 from flowbench.model.model import Model
+from flowbench.model.scenes import encode_prompt
 
 PLACES = ((0.39, 0.43), (0.66, 0.58), (0.07, 0.9))
-"""Of the markers, as shares of the width and height. A centre crop loses the last."""
+"""Where the markers are, as shares of the width and height. A centre crop loses the last."""
 BLUR = 4
 """Pixels of the original over which resampling may smear a marker."""
 
@@ -27,7 +26,7 @@ def misplaced_patches(
 ) -> int:
     """Patches that hold a marker and miss it, and those that show one from too far away.
 
-    The markers are in the last picture, or in the last frame but one.
+    The markers are in the last picture, or in the last frame but one. Call it under `thin_vision`.
     """
     times = None if n_frames is None else tuple(map(float, range(n_frames)))
     clips = [
@@ -43,17 +42,11 @@ def misplaced_patches(
         )
     marked = [*clips[:-1], Clip(tuple(frames), times)]
 
-    with _without_vision_attention(model.module):
-        before, after = (
-            model.patch_features(_sample(version))[:, 0] for version in (clips, marked)
-        )
+    before, after = (model.patch_features(_sample(version))[:, 0] for version in (clips, marked))
     change = np.abs(after - before).max(axis=1)
     changed = change > 1e-3 * change.max()
 
-    prompter = model.prompter
-    patches = prompter.locate(
-        prompter.encode(prompter.text(_sample(clips), clips), clips), clips
-    ).patches
+    patches = encode_prompt(model.prompter, _sample(clips)).scene.layout.patches
 
     def markers(reach: float) -> list[Region]:
         boxes = ((x - reach, y - reach, x + reach + 1, y + reach + 1) for x, y in centres)
@@ -68,16 +61,3 @@ def misplaced_patches(
 def _sample(clips: Sequence[Clip]) -> Sample:
     media = (Media("marker", lambda clip=clip: clip, clip.is_video) for clip in clips)  # type: ignore[misc]
     return Sample("marker", tuple(media), "Where is it?")
-
-
-@contextmanager
-def _without_vision_attention(module: Any) -> Iterator[None]:
-    def silence(attention: Any, args: Any, output: Any) -> Any:
-        return (output[0] * 0, *output[1:]) if isinstance(output, tuple) else output * 0
-
-    language = set(module.get_decoder().modules())
-    with ExitStack() as hooks:
-        for part in module.modules():
-            if type(part).__name__.endswith("Attention") and part not in language:
-                hooks.enter_context(part.register_forward_hook(silence))
-        yield

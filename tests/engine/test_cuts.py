@@ -9,9 +9,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import flowbench
+from devices import DEVICE
 from flowbench import GROUPS, Cut
-from flowbench.engine import attention
 from flowbench.testing import Literal
 from support import PICTURE, TWO_PICTURES, VIDEO
 from tiny_models import FAMILIES
@@ -87,16 +86,7 @@ def test_branches_of_several_pictures_decode_together_and_end_at_their_own_time(
     assert plain != masked
 
 
-@pytest.mark.parametrize("family", ["smolvlm", "gemma3", "mllama"])
-def test_the_attention_that_a_gpu_uses_gives_the_same(tiny, family, monkeypatch):
-    trace, _ = pair(tiny(family), "two")
-    fused = trace.logprobs_under(sweep(trace), [1, 2, 3])
-    monkeypatch.setattr(attention, "attend", attention.attend_in_chunks)
-    again = trace.ask()
-    np.testing.assert_allclose(again.logprobs_under(sweep(again), [1, 2, 3]), fused, atol=1e-5)
-
-
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+@pytest.mark.parametrize("dtype", ["float32", "mixed", "bfloat16", "float16"])
 def test_a_window_that_cuts_nothing_changes_exactly_nothing(tiny, dtype):
     trace, _ = pair(tiny("mllama", dtype=dtype), "picture")
     no_picture_there = made(trace, [("image", "text", [2, 3])])
@@ -109,11 +99,11 @@ def test_a_window_that_cuts_nothing_changes_exactly_nothing(tiny, dtype):
     assert np.isfinite(changed).all() and (changed != plain).all()
 
 
-def test_a_long_answer_on_a_long_prompt_runs_in_chunks_with_the_same_numbers(tiny_folder):
+def test_a_long_answer_on_a_long_prompt_runs_in_chunks_with_the_same_numbers(tiny):
     sample, tokens = replace(PICTURE, prompt="word " * 580), [n % 250 for n in range(512)]
     found, sizes = {}, {}
-    for memory in (2, 0.05):
-        model, layer_rows, head_rows = flowbench.load_model(tiny_folder(), memory=memory), [], []
+    for memory in (4, 0.1):
+        model, layer_rows, head_rows = tiny(memory=memory), [], []
         [trace] = model.trace([sample])
         model.decoder.layers[-1].register_forward_pre_hook(
             lambda m, a, r=layer_rows: r.append(len(a[0]))
@@ -122,8 +112,8 @@ def test_a_long_answer_on_a_long_prompt_runs_in_chunks_with_the_same_numbers(tin
         found[memory] = trace.logprobs_under(sweep(trace)[4:15:2], tokens)
         sizes[memory] = max(layer_rows), max(head_rows)
     assert len(trace) > 3000
-    assert sizes[0.05][0] < sizes[2][0] and sizes[2][1] < len(tokens)
-    np.testing.assert_allclose(found[0.05], found[2], atol=1e-5)
+    assert sizes[0.1][0] < sizes[4][0] and (sizes[4][1] < len(tokens) or DEVICE != "cpu")
+    np.testing.assert_allclose(found[0.1], found[4], atol=1e-5)
 
 
 def test_windows_fork_only_where_they_first_differ(tiny):

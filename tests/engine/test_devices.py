@@ -3,13 +3,12 @@
 import numpy as np
 import pytest
 import torch
-import transformers
 
 import definitions
-import flowbench
+from devices import gpu_model
 from flowbench.host.registry import registry
 from flowbench.testing import check_model
-from pretend_gpus import PretendGpus, spread
+from pretend_gpus import PretendGpus
 from support import PICTURE, TWO_PICTURES
 from tiny_models import FAMILIES
 
@@ -29,8 +28,7 @@ def findings(model):
         if not set(probe.needs) & set(model.adapter.lacks):
             _, finding = definitions.run(probe, model, PICTURE, [PICTURE, TWO_PICTURES])
             answers = [one for one in (finding.answer, *finding.conditions.values()) if one]
-            model.replies([one for one in answers if not isinstance(one, str)])
-            texts += [one if isinstance(one, str) else one.reply.text for one in answers]
+            texts += [reply.text for reply in model.replies(answers)]
             numbers += [array.ravel() for array in finding.arrays.values()]
     return texts, np.concatenate(numbers)
 
@@ -41,17 +39,11 @@ def test_pretend_gpus_refuse_to_mix():
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_spread_over_two_pretend_gpus_every_probe_gives_the_same(
-    tiny, tiny_folder, family, monkeypatch
-):
-    on_cpu = tiny(family)
-    module = transformers.AutoModelForImageTextToText.from_pretrained(tiny_folder(family))
-    monkeypatch.setattr(torch.cuda, "synchronize", lambda device: None)
-    with PretendGpus():
-        model = flowbench.Model(spread(module), on_cpu.prompter.processor, on_cpu.checkpoint)
+def test_spread_over_two_pretend_gpus_every_probe_gives_the_same(tiny, tiny_folder, family):
+    with gpu_model(tiny_folder(family), spread=True) as (model, _):
         texts, numbers = findings(model)
-        checks = check_model(model, ["flows, picture", "aif", "geometry, tiny"])
-    expected = findings(on_cpu)
+        checks = check_model(model, ["flows, picture", "stock, batch", "aif", "geometry, tiny"])
+    expected = findings(tiny(family))
     assert model.decoder.device.type == "cuda" and texts == expected[0]
     np.testing.assert_allclose(numbers, expected[1], rtol=1e-3, atol=1e-3)
     assert [check for check in checks if not check.passed] == []

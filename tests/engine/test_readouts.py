@@ -32,4 +32,5 @@ def test_the_lens_at_the_last_layer_is_the_models_own_prediction(tiny, family):
     top, _, probabilities = model.lens(states, range(256))
     stock = Literal(model, PICTURE).logits().softmax(0)
     assert top[0] == stock.argmax()
-    np.testing.assert_allclose(probabilities[0], stock[:256], atol=1e-6)
+    tolerance = 1e-5 if family == "qwen2_5_vl_large_keys" else 1e-6  # its scores are near 1,500
+    np.testing.assert_allclose(probabilities[0], stock[:256], atol=tolerance)

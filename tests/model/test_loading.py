@@ -7,12 +7,16 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+import torch
+import transformers
 from accelerate.hooks import attach_align_device_hook_on_blocks
 from safetensors.torch import load_file, save_file
 
 import flowbench
 import tiny_models
+from devices import gpu_model
 from flowbench import FlowbenchError, UsageError
+from flowbench.engine import kernels
 from flowbench.testing import check_model
 from support import FLOWBENCH
 
@@ -152,3 +156,32 @@ def test_a_hub_that_never_answers_is_given_up_on(tiny_folder, tmp_path, model_is
             command, env=os.environ | hub, capture_output=True, text=True, timeout=120
         )
     assert done.returncode == 1 and "--data" in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("dtype", ["float32", "mixed", "bfloat16"])
+@pytest.mark.parametrize("fault", ["an ignored bias", "a wrong log-sum-exp"])
+def test_a_fault_in_this_devices_kernel_is_found_at_load(tiny_folder, monkeypatch, dtype, fault):
+    def faulty(query, stored, bias, causal, scale, kernel=kernels._cuda_kernel):
+        if fault == "an ignored bias":
+            return kernel(query, stored, None, causal, scale)
+        output, log_sum = kernel(query, stored, bias, causal, scale)
+        return output, log_sum * 0
+
+    monkeypatch.setattr(kernels, "_cuda_kernel", faulty)
+    with pytest.raises(UsageError, match="logits differ"), gpu_model(tiny_folder(), dtype):
+        pass
+
+
+def test_the_default_is_mixed_on_a_gpu_and_a_model_too_large_says_what_to_do(
+    tiny_folder, monkeypatch
+):
+    def no_room(*_, **__):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(transformers.AutoModelForImageTextToText, "from_pretrained", no_room)
+    with pytest.raises(FlowbenchError, match=r"in mixed does not fit .* cuda.*--device auto"):
+        flowbench.load_model(tiny_folder())
+    with pytest.raises(FlowbenchError, match="use --dtype mixed"):
+        flowbench.load_model(tiny_folder(), dtype="float32")

@@ -92,3 +92,34 @@ def test_the_oracle_is_right_where_any_ratio_is(tiny, tmp_path):
     assert run.summary.probe["oracle"]["value"] == np.mean(hits) > 0
     assert sum(run.summary.probe["ratios"].values()) == 2
     assert {"vision", "attention", "entropy", "mask", "edited answer"} <= set(run.summary.seconds)
+
+
+def test_the_objects_patches_are_counted_among_the_lowest_entropy_and_the_most_attended(tiny):
+    sample = replace(PICTURE, regions=(flowbench.Region((20, 20, 150, 110)),))
+    trace, finding = definitions.run(Aif(), tiny(), sample)
+    _, by_falling_entropy, mu = definitions.aif_mask(trace, Literal(tiny(), sample))
+    on_object, fifth = set(np.flatnonzero(trace.object_patches())), len(mu) // 5
+    assert finding.values["object"] == {
+        "size": len(on_object) / len(mu),
+        "low_entropy": len(on_object & set(by_falling_entropy[-fifth:])) / len(on_object),
+        "high_attention": len(on_object & set(np.argsort(mu)[-fifth:])) / len(on_object),
+    }
+    assert "object" not in definitions.run(Aif(), tiny(), replace(sample, regions=()))[1].values
+
+
+def test_the_table_says_when_a_rule_takes_one_end_of_the_range(tiny, tmp_path):
+    def pieces(**options):
+        settings = {"plugin_options": options, "task_options": {"max_new_tokens": 1}}
+        data = questions(tmp_path, 5, 2)
+        run = flowbench.evaluate("aif", "custom", data=data, model=tiny(), **settings)
+        return {piece.title: piece for piece in run.summary.pieces}
+
+    shift = pieces(rule="shift")
+    assert "10 of 10 samples take 0.9, the highest ratio" in shift["Chosen ratios"].caption
+    assert [row[:2] for row in shift["Object patches"].rows] == [
+        ["all", 10],
+        ["small", 3],
+        ["medium", 3],
+        ["large", 4],
+    ]
+    assert pieces(ratio=0.9)["Chosen ratios"].caption == "Mean 0.90."

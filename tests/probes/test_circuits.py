@@ -7,7 +7,8 @@ import definitions
 import flowbench
 from flowbench import NotApplicable, Record, Region
 from flowbench.testing import Literal, noise_picture
-from flowbench_plugins.probes import Ablation, Lens, circuits
+from flowbench_plugins.probes import Ablation, Lens
+from flowbench_plugins.probes.circuits import shared as circuits
 from support import PICTURE, VIDEO, questions
 from tiny_models import FAMILIES
 

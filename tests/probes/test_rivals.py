@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import definitions
+from flowbench.testing import Literal
 from flowbench_plugins.probes.rivals.vcd import Vcd
 from flowbench_plugins.probes.rivals.vicrop import crop_box
 from support import PICTURE
@@ -18,12 +21,23 @@ def test_vcd_equals_two_whole_passes_a_token(tiny):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_vcd_without_contrast_is_the_baseline(tiny, family):
     trace, finding = definitions.run(Vcd(a=0), tiny(family), PICTURE)
-    assert finding.answer == trace.reply.text
+    assert finding.answer.reply == trace.reply
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_vicrop_equals_eager_attention_and_a_second_generate(tiny, family):
     definitions.agrees_on_vicrop(tiny(family), PICTURE)
+
+
+@pytest.mark.parametrize("family", ["smolvlm", "mllama"])
+def test_a_function_can_pick_the_tokens_even_against_a_trace_with_no_picture(tiny, family):
+    model, blind = tiny(family), replace(PICTURE, media=())
+    seeing, unseeing = model.trace([PICTURE, blind])
+    literals, tokens = [Literal(model, sample) for sample in (PICTURE, blind)], []
+    for _ in range(4):
+        tokens.append(int((literals[0].logits(tokens) - literals[1].logits(tokens) / 2).argmax()))
+    reply = seeing.reply_with(unseeing, lambda first, second: (first - second / 2).argmax())
+    assert reply.tokens == tuple(tokens) != seeing.reply.tokens
 
 
 def test_the_crop_is_the_smallest_square_around_a_hot_block():

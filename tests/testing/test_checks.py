@@ -1,10 +1,13 @@
 from dataclasses import replace
 
 import pytest
+import torch
 
 import flowbench
 from flowbench import Finding, Probe, Score, Task
-from flowbench.testing import check_model, check_probe, check_task
+from flowbench.engine import attention
+from flowbench.engine.cuts import CutTable
+from flowbench.testing import Literal, check_model, check_probe, check_task
 from flowbench_plugins.models import Gemma3, Qwen3VL, Qwen25VL, SmolVLM
 from support import PICTURE, TWO_PICTURES
 from tiny_models import FAMILIES
@@ -67,6 +70,40 @@ def test_a_broken_adapter_is_caught(
     monkeypatch.setattr(adapter, method, broken)
     found = failures(flowbench.load_model(tiny_folder(family)), [caught_by])
     assert caught_by in found and "Error" not in found[caught_by]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "mixed", "bfloat16", "float16"])
+@pytest.mark.parametrize("family", ["llava", "qwen2_5_vl_large_keys"])
+def test_in_any_dtype_a_healthy_model_passes_and_an_ignored_cut_fails(
+    tiny, monkeypatch, family, dtype
+):
+    model, only = tiny(family, dtype), ["flows, picture", "aif", "isolation"]
+    assert failures(model, only) == {}
+    monkeypatch.setattr(CutTable, "acting", lambda *_: ())
+    found = failures(model, only)
+    assert list(found) == only and not any("Error" in detail for detail in found.values())
+
+
+def test_scores_rounded_to_16_bits_are_caught(tiny, monkeypatch):
+    def rounding(rows, matrices, product=attention._by_key_head):
+        return product(rows, matrices).half().float()
+
+    model = tiny("qwen2_5_vl_large_keys", "mixed")
+    monkeypatch.setattr(attention, "_by_key_head", rounding)
+    assert "aif" in failures(model, ["aif"])
+
+
+def test_the_checks_leave_the_model_as_it_was(tiny_folder):
+    model = flowbench.load_model(tiny_folder("gemma3"), dtype="bfloat16")
+    before = Literal(model, PICTURE).logits()
+    check_model(model, ["stock, picture", "geometry, tiny"])
+    assert (Literal(model, PICTURE).logits() == before).all()
+    assert {weight.dtype for weight in model.module.parameters()} == {torch.bfloat16}
+
+
+def test_an_unknown_check_is_refused(tiny):
+    with pytest.raises(flowbench.UsageError, match="Did you mean 'isolation'"):
+        check_model(tiny(), ["flows", "isolaton"])
 
 
 def test_the_command_prints_a_table_and_fails_when_a_check_does(cli, tiny_folder, monkeypatch):

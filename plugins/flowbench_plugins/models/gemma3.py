@@ -11,6 +11,7 @@ class Gemma3(Adapter):
 
     name = "gemma3"
     model_types = ("gemma3",)
+    batches_pictures = True
 
     do_pan_and_scan: bool | None = None
     """Add crops of a wide or tall picture."""

@@ -11,6 +11,7 @@ class InternVL(Adapter):
 
     name = "internvl"
     model_types = ("internvl",)
+    batches_pictures = True
 
     crop_to_patches: bool = True
     """Whether a picture is cut into tiles."""

@@ -10,6 +10,7 @@ class Llava(Adapter):
 
     name = "llava"
     model_types = ("llava",)
+    batches_pictures = True
 
     do_pad: bool | None = None
     """Pad a picture to a square, as the original code does, in place of cropping its centre."""

@@ -12,6 +12,7 @@ class LlavaNext(Adapter):
 
     name = "llava_next"
     model_types: ClassVar[tuple[str, ...]] = ("llava_next",)
+    batches_pictures = True
 
     def locate(self, encoding: Encoding) -> Layout:
         media = [self.views(encoding, clip) for clip in encoding.clips]

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from flowbench import Adapter, CrossFeed, Encoding, Feed, Layout, View, strip
+from flowbench import Adapter, Capability, CrossFeed, Encoding, Feed, Layout, View, strip
 
 
 class Mllama(Adapter):
@@ -12,8 +12,11 @@ class Mllama(Adapter):
 
     name = "mllama"
     model_types = ("mllama",)
-    lacks: ClassVar[Mapping[str, str]] = {
-        "patch_states": "its patches are keys of the cross-attention layers, with no hidden states"
+    batches_pictures = True
+    lacks: ClassVar[Mapping[Capability, str]] = {
+        Capability.PATCH_STATES: (
+            "its patches are keys of the cross-attention layers, with no hidden states"
+        )
     }
 
     def cross_layers(self, config: Any) -> Sequence[int]:
@@ -39,6 +42,13 @@ class Mllama(Adapter):
             media.append([View(xs, ys, tile=side, before_tile=1, after=unused)])
         keys = np.arange(len(media) * most * (side**2 + 1))
         return replace(Layout.of(keys, media), spans=())
+
+    def unbatch(
+        self, arguments: Mapping[str, Any], encodings: Sequence[Encoding]
+    ) -> Sequence[Mapping[str, Any]]:
+        keys = "cross_attention_states", "cross_attention_mask", "full_text_row_masked_out_mask"
+        by_prompt = zip(*(arguments[key].chunk(len(encodings)) for key in keys), strict=True)
+        return [dict(zip(keys, values, strict=True)) for values in by_prompt]
 
     def feed(self, feed: Feed, arguments: Mapping[str, Any], encoding: Encoding) -> Feed:
         """Rows before the first placeholder see every key, and their gate shuts the layer's MLP."""

@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,13 @@ class Qwen3VL(Qwen25VL):
 
     name = "qwen3_vl"
     model_types = ("qwen3_vl",)
+
+    def unbatch(
+        self, arguments: Mapping[str, Any], encodings: Sequence[Encoding]
+    ) -> Sequence[Mapping[str, Any]]:
+        counts = [len(encoding.placeholders) for encoding in encodings]
+        by_layer = (features.split(counts) for features in arguments["deepstack_visual_embeds"])
+        return [{"deepstack_visual_embeds": own} for own in zip(*by_layer, strict=True)]
 
     def feed(self, feed: Feed, arguments: Mapping[str, Any], encoding: Encoding) -> Feed:
         """DeepStack adds more of the vision tower's features after each of the first layers."""

@@ -12,6 +12,7 @@ class SmolVLM(Adapter):
 
     name = "smolvlm"
     model_types = ("idefics3", "smolvlm")
+    batches_pictures = True
 
     do_image_splitting: bool | None = None
     """Whether a picture is cut into tiles."""

@@ -4,7 +4,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt
 
-from flowbench import GROUPS, UsageError
+from flowbench import UsageError, parse_flow
 
 T = TypeVar("T")
 
@@ -20,10 +20,7 @@ def _unique(items: list[T]) -> list[T]:
 
 
 def _check_flow(flow: str) -> str:
-    names = [name.strip() for name in flow.split("->")]
-    if len(names) != 2 or not set(names) <= set(GROUPS):
-        raise ValueError(f"a flow is SOURCE->TARGET, each one of: {', '.join(GROUPS)}")
-    return "->".join(names)
+    return str(parse_flow(flow))
 
 
 def _check_order(layers: tuple[int, int]) -> tuple[int, int]:

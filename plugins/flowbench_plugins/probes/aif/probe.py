@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -18,6 +19,8 @@ from flowbench_plugins.probes.options import LayerRange, Several, check_below
 RATIOS = tuple(tenths / 10 for tenths in range(1, 10))
 SINKS = 0.1
 """What the control `spare_sinks` spares."""
+TOP = 0.2
+"""The share of the patches in which the paper counts an object's."""
 Rule = Literal["shift", "gain", "normalised"]
 Order = Literal["entropy", "low_entropy", "low_attention", "high_attention", "random"]
 Control = Literal[Rule, Order, "pruning", "spare_sinks", "no_picture"]
@@ -44,7 +47,7 @@ class Aif(Probe):
     keep = "all"
     changes_answer = True
 
-    rule: Rule = "shift"
+    rule: Rule = "gain"
     """How the ratio is chosen."""
     ratio: float | None = Field(None, ge=0, le=1)
     """A fixed share of the patches, in place of a rule."""
@@ -124,10 +127,12 @@ class Aif(Probe):
             "ratio_by_rule": by_rule,
             "entropy_by_ratio": curve.tolist(),
         }
+        with suppress(NotApplicable):  # the sample has no box, or no patch shows it
+            values["object"] = object_shares(trace.object_patches(), ranked)
         return Finding(values, arrays, answer=masked(mask), conditions=conditions)
 
     def summarise(self, run: Run) -> Overview:
-        return views.overview(run, RATIOS)
+        return views.overview(run, RATIOS, self.rule if self.ratio is None else None)
 
     def view(self, run: Run, record: Record) -> Sequence[Piece]:
         return views.sample(run, record, RATIOS)
@@ -137,6 +142,17 @@ def token_dynamics(trace: flowbench.Trace) -> Floats:
     """[layers, patches]: the largest weight that any text row after the picture gives a patch."""
     weights = trace.attention(trace.group("after_image"), trace.group("patches"))
     return np.asarray(weights.max(axis=1), dtype=np.float64)
+
+
+def object_shares(
+    on_object: NDArray[np.bool_], ranked: Mapping[str, NDArray[np.intp]]
+) -> dict[str, float]:
+    """The object's share of all patches; and the share of its patches at the top of two orders."""
+    n_top = count(TOP, len(on_object))
+    return {"size": float(on_object.mean())} | {
+        order: float(on_object[ranked[order][:n_top]].sum() / on_object.sum())
+        for order in ("low_entropy", "high_attention")
+    }
 
 
 def entropy(weights: Floats) -> Floats:

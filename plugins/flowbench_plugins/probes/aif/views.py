@@ -20,8 +20,13 @@ from flowbench import (
     statistics,
 )
 
+NEARLY_ALL = 0.9
+FEWEST_TO_TELL = 10
+"""With fewer samples, one ratio for all of them says nothing about the rule."""
 
-def overview(run: Run, ratios: Sequence[float]) -> Overview:
+
+def overview(run: Run, ratios: Sequence[float], rule: str | None) -> Overview:
+    """`rule` is None where the user fixed the ratio."""
     chosen = [record.found["ratio"] for record in run.probed]
     counts = Counter(chosen)
     histogram = {f"{ratio:g}": counts[ratio] for ratio in sorted({*ratios, *chosen})}
@@ -29,7 +34,7 @@ def overview(run: Run, ratios: Sequence[float]) -> Overview:
     pieces: list[Piece] = [
         Bars(
             title="Chosen ratios",
-            caption=f"Mean {values['mean_ratio']:.2f}.",
+            caption=f"Mean {values['mean_ratio']:.2f}.{_stuck(counts, ratios, rule)}",
             labels=list(histogram),
             values=[Estimate(count) for count in histogram.values()],
             x_label="Share of patches masked",
@@ -65,7 +70,49 @@ def overview(run: Run, ratios: Sequence[float]) -> Overview:
                 headline=True,
             ),
         ]
+    if boxed := [record for record in run.probed if "object" in record.found]:
+        values["object"], table = _object_patches(boxed)
+        pieces.append(table)
     return Overview(values, pieces)
+
+
+def _stuck(counts: Counter[float], ratios: Sequence[float], rule: str | None) -> str:
+    """A sentence, if the rule gave nearly all samples the lowest ratio, or the highest."""
+    total = counts.total()
+    for ratio, end in ((ratios[0], "lowest"), (ratios[-1], "highest")):
+        if rule and total >= FEWEST_TO_TELL and counts[ratio] >= NEARLY_ALL * total:
+            return (
+                f" {counts[ratio]} of {total} samples take {ratio:g}, the {end} ratio: "
+                f"the rule {rule} does not adapt to the picture here."
+            )
+    return ""
+
+
+def _object_patches(records: Sequence[Record]) -> tuple[dict[str, Any], Table]:
+    """Whether low entropy finds the object better than high attention does."""
+    by_size = sorted(records, key=lambda record: record.found["object"]["size"])
+    first, second = len(by_size) // 3, 2 * len(by_size) // 3
+    classes = {"small": by_size[:first], "medium": by_size[first:second], "large": by_size[second:]}
+    values = {}
+    rows: list[list[Any]] = []
+    for name, members in ({"all": by_size} | (classes if first else {})).items():
+        groups = [record.group for record in members]
+        shares = {
+            key: statistics.share([record.found["object"][key] for record in members], groups)
+            for key in ("size", "low_entropy", "high_attention")
+        }
+        values[name] = {key: asdict(share) for key, share in shares.items()}
+        size, *at_the_top = (share.percent for share in shares.values())
+        rows.append([name, len(members), size.value, *at_the_top])
+    return values, Table(
+        title="Object patches",
+        caption="The share of an object's patches that are among the fifth of lowest entropy, and "
+        "among the fifth with the most attention. Chance is 20%. Small, medium and large are "
+        "thirds of this run's objects.",
+        columns=["objects", "n", "of the patches (%)", "low entropy (%)", "high attention (%)"],
+        rows=rows,
+        headline=True,
+    )
 
 
 def sample(run: Run, record: Record, ratios: Sequence[float]) -> list[Piece]:

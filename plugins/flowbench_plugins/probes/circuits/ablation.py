@@ -64,7 +64,7 @@ class Ablation(Probe):
         replies, divergence = {}, {}
         for name, patches in chosen.items():
             ablated = trace.replace_patches(patches, self._mean)
-            replies[name] = ablated.reply.text
+            replies[name] = ablated.as_answer()
             divergence[name] = float(trace.divergence(ablated, answer).sum())  # Eq. 4
         replaced = {name: int(patches.sum()) for name, patches in chosen.items()}
         values = {"kl": divergence, "replaced": replaced, "left_out": left_out}

@@ -6,7 +6,18 @@ from typing import Any
 import numpy as np
 
 import flowbench
-from flowbench import Finding, NotApplicable, Overview, Piece, Probe, Record, Run, Sample, Table
+from flowbench import (
+    Capability,
+    Finding,
+    NotApplicable,
+    Overview,
+    Piece,
+    Probe,
+    Record,
+    Run,
+    Sample,
+    Table,
+)
 from flowbench_plugins.probes.circuits import shared as circuits
 
 RUNS = ("plain", "right name", "wrong name")
@@ -20,7 +31,7 @@ class Injection(Probe):
     name = "injection"
     keep = "all"
     changes_answer = True
-    needs = ("patch_states",)
+    needs = (Capability.PATCH_STATES,)
 
     wrong_name: str | None = None
     """The control. By default, the name of another sample's object, drawn by the seed."""
@@ -41,19 +52,19 @@ class Injection(Probe):
         wrong_name = self.wrong_name or str(trace.random().choice(others or spare))
         answer = circuits.right_answer(trace)
 
-        def outcome(edited: flowbench.Trace) -> tuple[str, float]:
-            return edited.reply.text, float(np.exp(edited.logprobs(answer).sum()))
-
         right, wrong = (
-            outcome(trace.replace_patches(patches, trace.model.embedding(name)))
+            trace.replace_patches(patches, trace.model.embedding(name))
             for name in (names[0], wrong_name)
         )
-        probability = dict(zip(RUNS, (outcome(trace)[1], right[1], wrong[1]), strict=True))
+        probability = {
+            name: float(np.exp(edited.logprobs(answer).sum()))
+            for name, edited in zip(RUNS, (trace, right, wrong), strict=True)
+        }
         return Finding(
             {"name": names[0], "wrong_name": wrong_name, "probability": probability},
             {"patches": trace.patches.table(), "object": patches},
-            answer=right[0],
-            conditions={"wrong name": wrong[0]},
+            answer=right,
+            conditions={"wrong name": wrong},
         )
 
     def summarise(self, run: Run) -> Overview:

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt
 
 import flowbench
-from flowbench import Cut, Finding, Grid, Overview, Piece, Probe, Record, Run, Sample
+from flowbench import Cut, Finding, Grid, Overview, Piece, Probe, Record, Run, Sample, parse_flow
 from flowbench_plugins.probes.circuits import shared as circuits
 from flowbench_plugins.probes.options import Flows, LayerRange, Several, check_below
 
@@ -24,10 +24,8 @@ class Knockout(Probe):
     """Cut in these heads only."""
 
     def check(self, samples: Sequence[Sample]) -> None:
-        if {name for flow in self.flows for name in flow.split("->")} & {
-            *circuits.OBJECT,
-            "context",
-        }:
+        named = {name for flow in self.flows for name in parse_flow(flow)}
+        if named & {*circuits.OBJECT, "context"}:
             circuits.require_boxes(self.name, samples)
 
     def prepare(self, model: flowbench.Model, samples: Sequence[Sample], seed: int) -> None:
@@ -38,7 +36,7 @@ class Knockout(Probe):
         ranges = self._ranges(trace.model.depth)
         cuts = {}
         for flow in self.flows:
-            source, target = map(trace.group, flow.split("->"))
+            source, target = trace.flow(flow)
             for stage, (first, last) in ranges.items():
                 cuts[f"{flow} in {stage}"] = Cut(source, target, range(first, last + 1), self.heads)
         edits = [[], *([cut] for cut in cuts.values())]

@@ -8,6 +8,7 @@ import numpy as np
 
 import flowbench
 from flowbench import (
+    Capability,
     Curves,
     Finding,
     Grid,
@@ -29,7 +30,7 @@ class Lens(Probe):
     """Read each layer's hidden states as words, through the output head (CircuitProbe)."""
 
     name = "lens"
-    needs = ("patch_states",)
+    needs = (Capability.PATCH_STATES,)
 
     tokens: Literal["all", "object"] = "all"
     """Whose words are kept for the token-by-layer table. The object's alone are quicker."""

@@ -33,7 +33,7 @@ class Flow(Probe):
 
     def run(self, trace: flowbench.Trace) -> Finding:
         tokens, depth = self._tokens(trace), trace.model.depth
-        flows = [[trace.group(name) for name in flow.split("->")] for flow in self.flows]
+        flows = [trace.flow(flow) for flow in self.flows]
         edits = [
             [Cut(source, target, range(max(layer - k // 2, 0), layer + k // 2 + 1))]
             for k in self.window

@@ -9,7 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flowbench import ColouredText, Curves, Overview, Piece, Record, Run, Series, Table, statistics
+from flowbench import (
+    ColouredText,
+    Curves,
+    Overview,
+    Piece,
+    Record,
+    Run,
+    Series,
+    Table,
+    parse_flow,
+    statistics,
+)
 
 Floats = NDArray[np.float64]
 Y_LABEL = "Change in probability (%)"
@@ -70,7 +81,8 @@ class FlowViews:
     def sample(self, record: Record) -> list[Piece]:
         differences, pieces = self._differences(record)[0], record.found["pieces"]
         by_token = [change(differences[..., [index]]) for index in range(len(pieces))]
-        visual = [i for i, flow in enumerate(self.flows) if flow.startswith(("image", "patches"))]
+        sources = [parse_flow(flow).source for flow in self.flows]
+        visual = [index for index, source in enumerate(sources) if source in ("image", "patches")]
         flows = visual or list(range(len(self.flows)))
         return [
             ColouredText(

@@ -35,11 +35,7 @@ class Vcd(Probe):
         if not len(trace.patches):
             raise NotApplicable("The sample has no picture.")
         noised = trace.with_pixels(lambda pixels: diffuse(pixels, self.step, trace.random()))
-        return Finding(answer=trace.reply_with(noised, self.choose).text)
-
-    def choose(self, clean: Floats, noised: Floats) -> int:
-        plausible = clean >= clean.max() + np.log(self.b)
-        return int(np.where(plausible, (1 + self.a) * clean - self.a * noised, -np.inf).argmax())
+        return Finding(answer=trace.contrast(noised, strength=self.a, cutoff=self.b))
 
 
 def diffuse(pixels: Floats, step: int, random: np.random.Generator) -> NDArray[Any]:

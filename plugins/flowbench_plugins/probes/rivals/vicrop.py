@@ -71,7 +71,7 @@ class ViCrop(Probe):
             "relative": relative,
             "crop": patches.overlapping([Region(box)]),
         }
-        return Finding({"box": list(box)}, arrays, answer=both.reply.text)
+        return Finding({"box": list(box)}, arrays, answer=both)
 
     def view(self, run: Run, record: Record) -> Sequence[Piece]:
         arrays = run.arrays(record)

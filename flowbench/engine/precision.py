@@ -1,0 +1,98 @@
+"""Mixed precision, and what happens when a number overflows.
+
+`mixed` keeps the matrices in float16, and rounds their inputs to it. All else is in float32: the
+products' sums, the residual stream, norms, keys and scores.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from flowbench.errors import SampleError
+
+LARGEST_INPUT = 2.0**15
+"""Half of what float16 holds."""
+
+
+class Overflow(SampleError):
+    def __init__(self, *_: object) -> None:
+        super().__init__(
+            "The model's numbers overflowed or are not numbers. In float16, use --dtype mixed or "
+            "float32; in those, the weights or the edit's values are at fault."
+        )
+
+
+def require_finite(tensor: Tensor) -> Tensor:
+    """Raise if any value is infinite or NaN. This waits for the device."""
+    if not tensor.isfinite().all():
+        raise Overflow
+    return tensor
+
+
+class MixedLinear(nn.Module):
+    """Takes the place of a `Linear` with float16 weights. Its input and output are float32."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.in_features, self.out_features = linear.in_features, linear.out_features
+        self.weight, self.bias = linear.weight, linear.bias
+        self.rescales = False
+        """Whether a row too large for float16 is scaled into its range, which costs four kernels.
+
+        Other rows give the same result either way.
+        """
+
+    def forward(self, rows: Tensor) -> Tensor:
+        rows = rows.to(self.weight.device)
+        if self.rescales:
+            scale = (rows.detach().abs().amax(dim=-1, keepdim=True) / LARGEST_INPUT).clamp(min=1)
+            output = _product(rows / scale, self.weight) * scale
+        else:
+            output = _product(rows, self.weight)
+        return output if self.bias is None else output + self.bias
+
+
+def to_mixed(model: Any) -> Any:
+    """Convert a model that was loaded in float16, in place."""
+    embedding = model.get_input_embeddings()
+    matrices = {embedding.weight}
+    for parent in list(model.modules()):
+        for name, child in parent.named_children():
+            if type(child) is nn.Linear:
+                setattr(parent, name, MixedLinear(child))
+                matrices.add(child.weight)
+    for tensor in (*model.parameters(), *model.buffers()):
+        if tensor.is_floating_point() and tensor not in matrices:
+            tensor.data = tensor.data.float()
+    embedding.register_forward_hook(_widen_output)
+    return model
+
+
+def _widen_output(module: nn.Module, args: Any, output: Tensor) -> Tensor:
+    return output.float()
+
+
+def _product(rows: Tensor, weight: Tensor) -> Tensor:
+    if rows.requires_grad:
+        product: Tensor = _DifferentiableProduct.apply(rows, weight)
+        return product
+    rounded = rows.to(weight.dtype)
+    if rows.device.type == "cpu" or weight.dtype == torch.float32:
+        # The same numbers as on a GPU. A CPU's float16 kernels round their sums, and are slow.
+        return nn.functional.linear(rounded.float(), weight.float())
+    flat = torch.mm(rounded.reshape(-1, rows.shape[-1]), weight.T, out_dtype=torch.float32)
+    return flat.view(*rows.shape[:-1], -1)
+
+
+class _DifferentiableProduct(torch.autograd.Function):
+    """Gradients are too small for float16, so the way back is in float32."""
+
+    @staticmethod
+    def forward(state: Any, rows: Tensor, weight: Tensor) -> Tensor:
+        state.save_for_backward(weight)
+        return _product(rows.detach(), weight)
+
+    @staticmethod
+    def backward(state: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient @ state.saved_tensors[0].float(), None

@@ -1,0 +1,149 @@
+"""The named groups of tokens that flows are made of, in a table that plugins can add to."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from types import MappingProxyType
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from flowbench.engine.edits import Group
+from flowbench.errors import NotApplicable, UsageError
+from flowbench.inputs.options import unknown
+
+if TYPE_CHECKING:
+    from flowbench.model.trace import Trace
+
+Selector = Callable[["Trace"], Group]
+_selectors: dict[str, Selector] = {}
+_descriptions: dict[str, str] = {}
+GROUPS = MappingProxyType(_descriptions)
+"""Each group's name, and what it holds."""
+
+
+class FlowEnds(NamedTuple):
+    """The names of the two groups of `SOURCE->TARGET`."""
+
+    source: str
+    target: str
+
+    def __str__(self) -> str:
+        return f"{self.source}->{self.target}"
+
+
+def parse_flow(text: str) -> FlowEnds:
+    """Read `SOURCE->TARGET`. Raises ValueError, so that it can check a plugin's option."""
+    names = [name.strip() for name in text.split("->")]
+    if len(names) != 2 or not set(names) <= set(GROUPS):
+        raise ValueError(f"a flow is SOURCE->TARGET, each one of: {', '.join(GROUPS)}")
+    return FlowEnds(*names)
+
+
+def token_group(name: str) -> Callable[[Selector], Selector]:
+    """Decorates a function from a trace to a `Group`. Its docstring says what the group holds."""
+
+    def register(select: Selector) -> Selector:
+        if name != name.strip() or not name or "->" in name or "," in name:
+            raise UsageError(f"A flow could not name the token group {name!r}.")
+        if (earlier := _selectors.get(name)) and _origin(earlier) != _origin(select):
+            raise UsageError(f"The token group {name!r} is defined by {_origin(earlier)} already.")
+        _selectors[name] = select
+        _descriptions[name] = " ".join((inspect.getdoc(select) or "").split())
+        return select
+
+    return register
+
+
+def named_group(trace: Trace, name: str) -> Group:
+    if name not in _selectors:
+        raise UsageError(unknown("token group", name, GROUPS))
+    return _selectors[name](trace)
+
+
+def _origin(select: Selector) -> str:
+    """The same when a plugin file or a notebook's cell is run again."""
+    return f"{select.__module__}.{select.__qualname__}"
+
+
+@token_group("patches")
+def _patches(trace: Trace) -> Group:
+    """visual embeddings that stand for pixels"""
+    return trace.patch_group(np.arange(len(trace.patches)))
+
+
+@token_group("image")
+def _image(trace: Trace) -> Group:
+    """the patches, and the layout tokens between them"""
+    if trace.n_cross_keys:
+        return Group.of(len(trace), trace.n_cross_keys, cross=range(trace.n_cross_keys))
+    return trace.rows([position for span in trace.scene.layout.spans for position in span])
+
+
+@token_group("text")
+def _text(trace: Trace) -> Group:
+    """all else but last: template, question, and the answer so far"""
+    return trace.rows(range(len(trace)), answer=True) - _image(trace)
+
+
+@token_group("question")
+def _question(trace: Trace) -> Group:
+    """the sample's prompt, without the chat template"""
+    pieces = trace.model.pieces(trace.ids[trace.scene.length :])
+    question = trace.sample.prompt.strip()
+    start = "".join(pieces).find(question)
+    if start < 0:
+        raise NotApplicable("The chat template does not put the question after the media.")
+    ends = np.cumsum([len(piece) for piece in pieces])
+    first, final = np.searchsorted(ends, [start + 1, start + len(question)])
+    return trace.rows(trace.scene.length + np.arange(first, final + 1))
+
+
+@token_group("answer")
+def _answer(trace: Trace) -> Group:
+    """the answer so far"""
+    return trace.rows((), answer=True)
+
+
+@token_group("last")
+def _last(trace: Trace) -> Group:
+    """the position that predicts the token being scored"""
+    return trace.rows((), last=True)
+
+
+@token_group("after_image")
+def _after_image(trace: Trace) -> Group:
+    """the text after the first picture, and last"""
+    later = trace.rows(range(trace.scene.first_reader, len(trace)), answer=True, last=True)
+    return later - _image(trace)
+
+
+@token_group("all")
+def _all(trace: Trace) -> Group:
+    """everything"""
+    return trace.rows(range(len(trace)), answer=True, last=True) | _image(trace)
+
+
+@token_group("object")
+def _object(trace: Trace) -> Group:
+    """the patches that overlap the sample's boxes"""
+    return trace.patch_group(trace.object_patches())
+
+
+@token_group("object+1")
+def _object_and_a_ring(trace: Trace) -> Group:
+    """those, and one ring of neighbours"""
+    return trace.patch_group(trace.object_patches(rings=1))
+
+
+@token_group("object+2")
+def _object_and_two_rings(trace: Trace) -> Group:
+    """those, and two rings"""
+    return trace.patch_group(trace.object_patches(rings=2))
+
+
+@token_group("context")
+def _context(trace: Trace) -> Group:
+    """the patches that are not the object's"""
+    return trace.patch_group(~trace.object_patches())

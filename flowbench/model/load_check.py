@@ -1,0 +1,59 @@
+"""At every load: the engine must give the stock model's logits, on this device and dtype."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from flowbench.engine.branch import Branch
+from flowbench.engine.decoder import Decoder, Unsupported, guarded
+from flowbench.engine.decoding import Stream
+from flowbench.engine.edits import Cut, Group
+from flowbench.engine.precision import require_finite
+from flowbench.engine.prefill import prefill
+
+TEXT = "A small cat sits on the red mat, and it looks at the bird. It is a"
+FLOAT32_TOLERANCE, ROUNDED_TOLERANCE = 1e-3, 0.2
+"""Of the logits' norm. An error must also be under half of the cut's effect."""
+
+
+@guarded
+@torch.no_grad()
+def check_against_stock(decoder: Decoder, ids: Sequence[int]) -> None:
+    """Decode one step on a shared prefix, with and without a cut that hides most of that prefix."""
+    *prompt, next_token = ids
+    n_shared = len(prompt) - 3
+    hidden = slice(1, n_shared)
+    [whole], _ = decoder.front_end({"input_ids": torch.tensor([ids])})
+
+    [prefix] = prefill(decoder, [Branch(whole.first_rows(n_shared), None)])
+    feed = prefix.feed.followed_by(decoder.embed(prompt[n_shared:]))
+    source = Group.of(len(feed), positions=range(len(feed))[hidden])
+    target = Group.of(len(feed), positions=range(n_shared, len(feed)), answer=True, last=True)
+    edits = [(), [Cut(source, target)]]
+    stream = Stream(decoder, [Branch(feed, prefix, edit) for edit in edits], limit=1)
+    stream.advance(torch.tensor([next_token] * 2))
+    ours = require_finite(decoder.logits(stream.states))
+
+    stock = _stock_logits(decoder, ids, whole.positions, hidden).to(ours)
+    error = float(((ours - stock).norm(dim=-1) / stock.norm(dim=-1)).max())
+    effect = float((stock[1] - stock[0]).norm() / stock[0].norm())
+    is_float32 = decoder.dtype == torch.float32 and not decoder.mixed_products
+    if not error < min(FLOAT32_TOLERANCE if is_float32 else ROUNDED_TOLERANCE, effect / 2):
+        raise Unsupported(
+            f"its logits differ from the stock model's by {error:.1%}, under a cut that changes "
+            f"them by {effect:.1%}"
+        )
+
+
+def _stock_logits(decoder: Decoder, ids: Sequence[int], positions: Tensor, hidden: slice) -> Tensor:
+    """[2, vocabulary]: plain, and with the `hidden` tokens masked as if they were padding."""
+    mask = torch.ones(2, len(ids), dtype=torch.long)
+    mask[1, hidden] = 0
+    inputs = {
+        "input_ids": torch.tensor([ids] * 2),
+        "attention_mask": mask,
+        "position_ids": torch.stack([positions] * 2, dim=-2),
+    }
+    output = decoder.model(**decoder.to_device(inputs), use_cache=False, logits_to_keep=1)
+    return require_finite(output.logits[:, -1])

@@ -1,0 +1,70 @@
+"""Stock transformers' own rounding error in a dtype: its result there, against a wider one's."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface, AttentionMaskInterface
+
+from flowbench.engine.precision import MixedLinear
+from flowbench.testing.literal import Literal
+
+
+def _fused_attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor, **settings: Any
+) -> tuple[Tensor, Tensor]:
+    """Stock SDPA's output and, since it gives no weights, those of its float32 scores."""
+    output, _ = AttentionInterface()["sdpa"](module, query, key, value, attention_mask, **settings)
+    keys = key.float().repeat_interleave(query.shape[1] // key.shape[1], dim=1)
+    scale = settings.get("scaling") or query.shape[-1] ** -0.5
+    return output, (query.float() @ keys.mT * scale + attention_mask).softmax(dim=-1)
+
+
+AttentionInterface.register("flowbench_yardstick", _fused_attention)
+AttentionMaskInterface.register("flowbench_yardstick", AttentionMaskInterface()["eager"])
+
+
+class FusedLiteral(Literal):
+    """Through SDPA, as people run the stock model. Eager attention rounds its scores to 16 bits."""
+
+    attention_implementation = "flowbench_yardstick"
+
+
+class WideLiteral(Literal):
+    """The same weights in float32 or, for a float32 model, in float64.
+
+    A matrix is widened only while it is in use, so this needs little more memory than the model.
+    """
+
+    @property
+    def pixel_dtype(self) -> torch.dtype:
+        return torch.float64 if self.model.dtype == "float32" else torch.float32
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        module = self.module
+        owners = [part for part in module.modules() if type(part) in (nn.Linear, MixedLinear)]
+        owners.append(module.get_input_embeddings())
+        matrices = {owner.weight for owner in owners}
+        tensors = [t for t in (*module.parameters(), *module.buffers()) if t.is_floating_point()]
+        narrow = {tensor: tensor.data for tensor in tensors}
+
+        def widen(owner: Any, *_: Any) -> None:
+            owner.weight.data = owner.weight.data.to(self.pixel_dtype)
+
+        def restore(owner: Any, *_: Any) -> None:
+            owner.weight.data = narrow[owner.weight]
+
+        with super()._running(), ExitStack() as hooks:
+            try:
+                for tensor in narrow.keys() - matrices:
+                    tensor.data = tensor.data.to(self.pixel_dtype)
+                for owner in owners:
+                    hooks.enter_context(owner.register_forward_pre_hook(widen))
+                    hooks.enter_context(owner.register_forward_hook(restore))
+                yield
+            finally:
+                for tensor, data in narrow.items():
+                    tensor.data = data
