@@ -3,7 +3,7 @@ BIN := .venv/bin
 # pip compiles on one core. A few of torch's files are for a newer Python, and fail to.
 COMPILE := $(BIN)/python -m compileall -qq -j0 .venv/lib || true
 
-.PHONY: demo test bench docs
+.PHONY: demo test bench gpu docs
 
 demo: .venv/.base
 	$(BIN)/flowbench eval --plugin aif --task demo -M do_image_splitting=false
@@ -17,6 +17,10 @@ test: .venv/.full
 bench: .venv/.full
 	$(BIN)/pip install --quiet -e '.[bench]'
 	$(BIN)/python -m benchmarks $(ARGS)
+
+gpu: .venv/.base
+	$(BIN)/pip install --quiet pytest pytest-xdist hypothesis
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 docs: .venv/.base
 	$(BIN)/python docs/generate.py > docs/options.md

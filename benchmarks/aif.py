@@ -16,7 +16,10 @@ from flowbench_tasks import Pope
 def plain_replies(model, probe, samples):
     settings = Settings(plugin=probe.name, task="pope", model="")
     worker = Worker(Job(settings, probe, Pope(), model.checkpoint, samples), model)
-    records = [r.record for batch in make_batches(samples, 32) for r in worker.process(batch)]
+    batches = [(batch, ()) for batch in make_batches(samples, 32)]
+    records = [result.record for result in worker.process_all(batches)]
+    if failed := [record.error for record in records if record.error]:
+        raise SystemExit(failed[0])
     return [(record.baseline or record).prediction for record in records]
 
 
@@ -28,8 +31,8 @@ def tables(options):
         return [model.spell(Literal(model, sample).generate(8)).strip() for sample in samples[::18]]
 
     def without_onednn():
-        kernels, model.decoder.kernels = model.decoder.kernels, nullcontext()
-        found, model.decoder.kernels = plain_replies(model, Aif(), samples), kernels
+        products, model.decoder.products = model.decoder.products, nullcontext()
+        found, model.decoder.products = plain_replies(model, Aif(), samples), products
         return found
 
     sides = [

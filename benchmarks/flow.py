@@ -10,11 +10,10 @@ import numpy as np
 import torch
 
 from benchmarks import subjects
-from benchmarks.nnsight_flow import Sweep
 from benchmarks.timing import Side, race
 from flowbench import Cut, Table
-from flowbench.engine.clean import clean_pass
-from flowbench.engine.context import Branch
+from flowbench.engine.branch import Branch
+from flowbench.engine.prefill import prefill
 from flowbench.testing import Literal
 
 FLOWS = [("image", "text"), ("image", "last"), ("text", "last"), ("last", "last")]
@@ -36,9 +35,10 @@ def edits_of(trace, windows):
     return [[Cut(trace.group(a), trace.group(b), w)] for a, b in FLOWS for w in windows]
 
 
-def sweep(name, trace, length, k, repeats, peers=True):
+def sweep(name, trace, length, k, repeats, peers=True, stock=None):
+    """`stock` is the model that runs the definition, if not the trace's."""
     model, tokens = trace.model, subjects.answer(trace, length)
-    windows, literal = windows_of(model.depth, k), Literal(model, trace.sample)
+    windows, literal = windows_of(model.depth, k), Literal(stock or model, trace.sample)
     edits = edits_of(trace, windows)
     literal.logits()  # encodes the picture
     # The slow sides do these: a token from the middle of the answer, so that its cost is the mean.
@@ -50,8 +50,8 @@ def sweep(name, trace, length, k, repeats, peers=True):
         return found[1:].reshape(len(FLOWS), len(windows), -1)
 
     def without_onednn():
-        kernels, model.decoder.kernels = model.decoder.kernels, nullcontext()
-        found, model.decoder.kernels = ours(), kernels
+        products, model.decoder.products = model.decoder.products, nullcontext()
+        found, model.decoder.products = ours(), products
         return found
 
     def definition():
@@ -68,6 +68,8 @@ def sweep(name, trace, length, k, repeats, peers=True):
 
     sides = [Side("flowbench", ours), Side("the definition", definition, scale)]
     if peers:
+        from benchmarks.nnsight_flow import Sweep
+
         theirs = Sweep(model, trace, tokens)
         sides += [
             Side(
@@ -106,15 +108,15 @@ def profile(trace):
 
 def read_prompt(trace):
     """The clean pass over the whole prompt, from the vision tower's output."""
-    [context] = clean_pass(trace.model.decoder, [Branch(trace.context.feed, None)])
-    return replace(trace, context=context)
+    [whole] = prefill(trace.model.decoder, [Branch(trace.prefill.feed, None)])
+    return replace(trace, prefill=whole)
 
 
 def arithmetic(trace, length, windows):
     """The operations of the clean pass, and of each distinct row in the layers that cuts reach."""
     decoder, keys = trace.model.decoder, len(trace) + length / 2
     weights = sum(weight.numel() for weight in decoder.layers[0].parameters())
-    hidden = decoder.head.in_features
+    hidden = decoder.hidden_size
     states = sum(
         len({(w[0], min(w[-1], layer)) for w in windows if w[0] <= layer})
         for layer in range(decoder.depth)
@@ -129,8 +131,8 @@ def arithmetic(trace, length, windows):
 def multiply_rate(model):
     """The best of many tries at one of the model's own large products, with either kernel."""
     layer, best = model.decoder.layers[0].mlp.up_proj, 0
-    rows = torch.randn(1536, layer.in_features).to(layer.weight)
-    for kernels in (nullcontext(), model.decoder.kernels):
+    rows = torch.randn(1536, layer.in_features).to(layer.weight.device, model.decoder.dtype)
+    for kernels in (nullcontext(), model.decoder.products):
         for _ in range(30 if layer.in_features < 1000 else 3):
             start = time.perf_counter()
             with kernels:

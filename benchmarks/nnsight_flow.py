@@ -11,9 +11,11 @@ class Sweep:
     def __init__(self, model, trace, tokens):
         self.stock, self.head = model.module.get_decoder(), model.module.get_output_embeddings()
         self.wrapped, self.tokens, self.length = NNsight(self.stock), tokens, len(trace)
-        feed, device = trace.context.feed, model.decoder.device
-        self.embeddings = torch.cat([feed.embeddings, model.decoder.embed(tokens[:-1])])[None]
-        onward = feed.positions.max() + torch.arange(1, len(tokens), device=device)
+        feed, device = trace.prefill.feed, model.decoder.device
+        self.embeddings = torch.cat([feed.embeddings, feed.text, model.decoder.embed(tokens[:-1])])[
+            None
+        ]
+        onward = feed.positions.max() + torch.arange(1, len(feed.text) + len(tokens), device=device)
         self.positions = torch.cat(
             [feed.positions, onward.expand(*feed.positions.shape[:-1], -1)], -1
         )
