@@ -189,7 +189,7 @@ class _Checks:
     @torch.no_grad()
     def _replayed(self, trace: Trace, edits: Sequence[Edit]) -> Floats:
         """[edits, vocabulary]: the same, by one replay."""
-        by_edit = {}
+        by_edit: dict[int, Tensor] = {}
         for outcomes, states in replay(self.model.decoder, trace.prefill, self.tokens, edits):
             for indices, final in zip(outcomes, states[:, -1], strict=True):
                 by_edit |= dict.fromkeys(indices, final)
