@@ -79,7 +79,9 @@ def attend(
     return output
 
 
-def weights(query: Tensor, segments: Sequence[Segment], scale: float) -> Tensor:
+def weights(
+    query: Tensor, segments: Sequence[Segment], scale: float, *, may_see_nothing: bool = True
+) -> Tensor:
     """One branch's weights [heads, rows, keys of all segments], computed in float32."""
     scaled, by_segment = query[0].float() * scale, []
     for segment in segments:
@@ -88,6 +90,8 @@ def weights(query: Tensor, segments: Sequence[Segment], scale: float) -> Tensor:
             scores = scores.where(segment.mask.visible[0].to(scores.device), -torch.inf)
         by_segment.append(scores)
     scores = torch.cat(by_segment, dim=-1)
+    if not may_see_nothing:
+        return scores.softmax(dim=-1)
     sees_nothing = scores.amax(dim=-1, keepdim=True) == -torch.inf
     return scores.masked_fill(sees_nothing, 0).softmax(dim=-1).masked_fill(sees_nothing, 0)
 

@@ -56,7 +56,9 @@ class CutTable:
 
     def acting(self, layer: int, start: int = 0, stop: int = PADDING) -> tuple[int, ...]:
         """The numbers of the cuts that may hide a key at the positions `start` to `stop`."""
-        first, end = np.moveaxis(self._source_extent, -1, 0)
+        if not self._acts.size:
+            return ()
+        first, end = self._source_extent[..., 0], self._source_extent[..., 1]
         reaches = self._acts[..., layer] & (first < stop) & (end > start)
         return tuple(np.flatnonzero(reaches.any(axis=0)).tolist())
 

@@ -53,7 +53,8 @@ class LayerAttention:
 
     def weights(self, rows: slice) -> Tensor:
         """[heads, rows, keys] in float32, for a pass of one branch."""
-        return attention.weights(self.query[:, :, rows], self.segments(rows), self.scale)
+        query, segments = self.query[:, :, rows], self.segments(rows)
+        return attention.weights(query, segments, self.scale, may_see_nothing=self.may_see_nothing)
 
     def _segment(self, keys: KeySet, stored: KeyValues, rows: slice) -> Segment:
         return Segment(keys.branches, stored, self.masks.mask(self.layer, keys, rows, self.cuts_of))

@@ -164,10 +164,13 @@ def _mean_weights(
     step = max(1, decoder.budget.working // (WEIGHT_BYTES * decoder.heads * n_keys))
     by_run = []
     while len(rows):
-        run, rows = np.split(rows, [np.searchsorted(rows, rows[0] + step)])
+        count = rows.searchsorted(rows[0] + step)
+        run, rows = rows[:count], rows[count:]
         weights = attention.weights(slice(int(run[0]), int(run[-1]) + 1)).mean(dim=0)
-        by_run.append(weights.to(decoder.device)[upload(run - run[0], decoder.device)][:, columns])
-    return torch.cat(by_run)
+        if len(run) < len(weights):
+            weights = weights[upload(run - run[0], weights.device)]
+        by_run.append(weights.to(decoder.device).index_select(1, columns))
+    return torch.cat(by_run) if len(by_run) > 1 else by_run[0]
 
 
 def _prompt_pass(decoder: Decoder, branch: Branch, first: int) -> tuple[Pass, int]:

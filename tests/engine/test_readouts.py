@@ -1,7 +1,10 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 
 from flowbench import Cut
+from flowbench.engine import attention
 from flowbench.testing import Literal
 from support import PICTURE, TWO_PICTURES
 from tiny_models import FAMILIES
@@ -34,3 +37,15 @@ def test_the_lens_at_the_last_layer_is_the_models_own_prediction(tiny, family):
     assert top[0] == stock.argmax()
     tolerance = 1e-5 if family == "qwen2_5_vl_large_keys" else 1e-6  # its scores are near 1,500
     np.testing.assert_allclose(probabilities[0], stock[:256], atol=tolerance)
+
+
+def test_scattered_rows_of_attention_come_in_runs_within_a_small_budget(tiny):
+    model = tiny("smolvlm", memory=2**-12)
+    [trace] = model.trace([TWO_PICTURES])
+    rows, keys = trace.rows(range(1, len(trace) - 1, 3)), trace.group("patches")
+    with patch.object(attention, "weights", wraps=attention.weights) as weights:
+        ours = trace.attention(rows, keys)
+    eager = Literal(model, TWO_PICTURES).attention()
+    expected = [layer[np.ix_(rows.positions, keys.positions)] for layer in eager]
+    np.testing.assert_allclose(ours, expected, atol=1e-5)
+    assert weights.call_count > 10 * model.depth
