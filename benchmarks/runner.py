@@ -9,6 +9,7 @@ from PIL import Image
 
 from benchmarks.timing import in_a_new_process
 from flowbench import Adapter, Clip, Media, Sample, Table, Task
+from flowbench.api import publish
 from flowbench.model.checkpoint import Checkpoint
 from flowbench.model.clock import Clock
 from flowbench.results.records import Settings
@@ -67,7 +68,7 @@ def run(count):
         samples,
     )
     with TemporaryDirectory() as folder:
-        finished = run_job(job, LocalPool(AlwaysYes()), Path(folder), quiet=True)
+        finished = publish(run_job(job, LocalPool(AlwaysYes()), Path(folder), quiet=True))
         if finished.summary.n_probed != count:
             raise SystemExit(finished.summary.notes)
         return time.perf_counter() - start

@@ -32,11 +32,11 @@ from flowbench.results.pieces import (
     Table,
 )
 from flowbench.results.records import Answer, Record
-from flowbench.results.run import Run, load_run
+from flowbench.results.run import Run
 from flowbench.results.statistics import Estimate
 
 if TYPE_CHECKING:
-    from flowbench.api import ask, evaluate, load_model, score
+    from flowbench.api import ask, evaluate, load_model, load_run, score
     from flowbench.model.model import Model
     from flowbench.model.trace import Reply, Trace
 
@@ -45,6 +45,7 @@ _ON_FIRST_USE = {
     "evaluate": "api",
     "score": "api",
     "load_model": "api",
+    "load_run": "api",
     "Model": "model.model",
     "Reply": "model.trace",
     "Trace": "model.trace",

@@ -1,9 +1,10 @@
-"""The commands, for Python."""
+"""The commands, for Python. They have the runner write a folder, and publish it as a report."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +12,14 @@ from pydantic import ValidationError
 
 from flowbench.errors import UsageError
 from flowbench.host.registry import registry
+from flowbench.host.summary import summarise_saved
 from flowbench.inputs.options import describe_faults
 from flowbench.model.checkpoint import DEFAULT_MODEL
+from flowbench.report.files import write_report
+from flowbench.report.page import render_frame
+from flowbench.results.files import PAGE
 from flowbench.results.records import Keep, Settings
-from flowbench.results.run import Run
+from flowbench.results.run import Run, read_manifest, read_records
 from flowbench.runner.job import plan_job
 from flowbench.runner.loop import run_job
 from flowbench.runner.manifest import folder_name
@@ -46,6 +51,13 @@ def load_model(
     return load_checkpoint(checkpoint, dtype, device, memory)
 
 
+def load_run(folder: PathLike, *, load: Iterable[PathLike] = ()) -> Run:
+    """Open a run folder, finished or not. It needs no model."""
+    folder = Path(folder)
+    run = Run(folder, read_manifest(folder), read_records(folder), load=tuple(map(Path, load)))
+    return _for_users(run)
+
+
 def evaluate(
     plugin: str,
     task: str,
@@ -73,9 +85,26 @@ def evaluate(
 
     A sample that fails raises nothing: see `summary.n_failed`.
     """
-    settings = dict(locals())
-    del settings["task"], settings["data"], settings["task_options"]
-    [run] = evaluate_tasks([(task, data, task_options)], **settings)
+    [run] = evaluate_tasks(
+        [(task, data, task_options)],
+        plugin=plugin,
+        model=model,
+        out=out,
+        limit=limit,
+        until_kept=until_kept,
+        seed=seed,
+        keep=keep,
+        dtype=dtype,
+        device=device,
+        workers=workers,
+        cluster=cluster,
+        batch_size=batch_size,
+        memory=memory,
+        plugin_options=plugin_options,
+        model_options=model_options,
+        load=load,
+        quiet=quiet,
+    )
     return run
 
 
@@ -89,7 +118,10 @@ def evaluate_tasks(
     quiet: bool,
     **shared: Any,
 ) -> Iterator[Run]:
-    """Each task with its data and options, on one load of the model. All are checked first."""
+    """Run each task, given with its data and options, on one load of the model.
+
+    All tasks are checked before the first runs. `shared` holds the other fields of `Settings`.
+    """
     if workers < 1:
         raise UsageError("--workers must be at least 1.")
     loaded = None if isinstance(model, str | Path) else model
@@ -109,8 +141,9 @@ def evaluate_tasks(
     pool: Pool = RayPool(workers, cluster) if workers > 1 or cluster else LocalPool(loaded)
     with closing(pool):
         for job in jobs:
-            inside = folder_name(job.settings.task) if len(jobs) > 1 else ""
-            yield run_job(job, pool, None if out is None else Path(out, inside), quiet=quiet)
+            subfolder = folder_name(job.settings.task) if len(jobs) > 1 else ""
+            folder = None if out is None else Path(out, subfolder)
+            yield publish(run_job(job, pool, folder, quiet=quiet))
 
 
 def ask(
@@ -141,11 +174,25 @@ def score(
     task_options: Options = None,
     load: Iterable[PathLike] = (),
 ) -> Run:
-    """Score saved answers: rows with `id`, `prediction` and, if there is no data, `references`."""
+    """Score a file of saved answers, as `flowbench score` does. It needs no model."""
     settings = _settings(
         plugin="score", task=task, model=None, data=data, task_options=task_options, load=list(load)
     )
-    return score_answers(settings, Path(predictions), None if out is None else Path(out))
+    return publish(score_answers(settings, Path(predictions), None if out is None else Path(out)))
+
+
+def publish(writing: AbstractContextManager[Run]) -> Run:
+    """Let the runner write a folder, and add the report while the folder is still locked."""
+    with writing as written:
+        run = _for_users(written)
+        if not (run.folder / PAGE).exists():  # the runner removes a page that is out of date
+            write_report([run], run.folder)
+    return run
+
+
+def _for_users(run: Run) -> Run:
+    """The run, able to sum itself up and to show itself in a notebook."""
+    return replace(run, summariser=summarise_saved, renderer=render_frame)
 
 
 def _settings(*, data: PathLike | None, model: str | None, **fields: Any) -> Settings:

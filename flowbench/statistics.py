@@ -8,7 +8,18 @@ from flowbench.results.statistics import (
     means,
     p_value,
     share,
+    share_of,
     verdict,
 )
 
-__all__ = ["Estimate", "estimate", "jackknife", "mean", "means", "p_value", "share", "verdict"]
+__all__ = [
+    "Estimate",
+    "estimate",
+    "jackknife",
+    "mean",
+    "means",
+    "p_value",
+    "share",
+    "share_of",
+    "verdict",
+]

@@ -13,7 +13,7 @@ from flowbench.errors import FlowbenchError, UsageError
 
 
 class _Terminated(KeyboardInterrupt):
-    pass
+    """SIGTERM, which stops a run as Ctrl-C does."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, _terminate)
 
     from flowbench.cli.commands import COMMANDS
-    from flowbench.report.terminal import printable
+    from flowbench.report.cells import printable
 
     try:
         return COMMANDS[arguments.pop("command")](**arguments)

@@ -9,28 +9,32 @@ from flowbench.errors import UsageError
 from flowbench.host.registry import registry
 from flowbench.inputs.options import parse_options
 from flowbench.report import terminal
-from flowbench.results.run import Run, load_run
+from flowbench.report.cells import printable
+from flowbench.results.run import Run
 
 
 def evaluate(task: list[str], data: list[str], task_options: list[str], **arguments: Any) -> int:
     from flowbench.api import evaluate_tasks
 
-    names = list(dict.fromkeys(name for given in task for name in given.split(",")))
-    folders, options = _folders(names, data), _by_task(names, parse_options(task_options))
+    names = _split_at_commas(task)
+    folders, options = (
+        _data_by_task(names, data),
+        _options_by_task(names, parse_options(task_options)),
+    )
     tasks = [(name, folders.get(name), options[name]) for name in names]
-    return _show(evaluate_tasks(tasks, quiet=False, **_parsed(arguments)))
+    return _show(evaluate_tasks(tasks, quiet=False, **_with_parsed_options(arguments)))
 
 
 def ask(**arguments: Any) -> int:
     from flowbench import api
 
-    return _show([api.ask(quiet=True, **_parsed(arguments))])
+    return _show([api.ask(quiet=True, **_with_parsed_options(arguments))])
 
 
 def score(**arguments: Any) -> int:
     from flowbench import api
 
-    return _show([api.score(**_parsed(arguments))])
+    return _show([api.score(**_with_parsed_options(arguments))])
 
 
 def list_plugins(names: list[str], load: list[Path]) -> int:
@@ -40,27 +44,39 @@ def list_plugins(names: list[str], load: list[Path]) -> int:
     return 0
 
 
-def report(runs: list[Path], out: Path | None, sample: list[str], load: list[Path]) -> int:
+def report(
+    runs: list[Path], out: Path | None, sample: list[str], metric: list[str], load: list[Path]
+) -> int:
+    from flowbench.api import load_run
     from flowbench.report.files import write_report
 
+    if metric and len(runs) == 1:
+        raise UsageError("--metric chooses what several runs are compared in. Give two or more.")
     opened = [load_run(folder, load=load) for folder in runs]
-    print(write_report(opened, out or (runs[0] if len(runs) == 1 else Path("runs/report")), sample))
+    out = out or (runs[0] if len(runs) == 1 else Path("runs/report"))
+    print(write_report(opened, out, sample, _split_at_commas(metric)))
     return 0
 
 
-def compare(runs: list[Path], format: str, load: list[Path]) -> int:
-    from flowbench.report.compare import compare_runs
-    from flowbench.report.export import FORMATS
+def compare(runs: list[Path], format: str, metric: list[str], load: list[Path]) -> int:
+    from flowbench.api import load_run
+    from flowbench.report.comparison.results import compare_runs
+    from flowbench.report.comparison.tables import comparison_tables, flat_table
+    from flowbench.report.export import as_csv, as_latex, as_markdown
 
     if len(runs) < 2:
         raise UsageError("compare takes two or more runs.")
-    table = compare_runs([load_run(folder, load=load) for folder in runs])
+    opened = [load_run(folder, load=load) for folder in runs]
+    comparisons = compare_runs(opened, _split_at_commas(metric))
     if format == "table":
-        terminal.show_pieces([table])
+        terminal.show_pieces(comparison_tables(comparisons))
+    elif format == "csv":
+        table = flat_table(comparisons)
+        print(as_csv(table), end="")
+        print(printable(table.caption), file=sys.stderr)
     else:
-        print(FORMATS[format](table), end="")
-    if format == "csv":
-        print(table.caption, file=sys.stderr)
+        export = as_markdown if format == "markdown" else as_latex
+        print("\n".join(map(export, comparison_tables(comparisons))), end="")
     return 0
 
 
@@ -82,7 +98,11 @@ def lmms_tasks(data: list[str], task_options: list[str], load: list[Path]) -> in
 
     plugins = registry(*load).tasks
     names = [name for name in plugins.names if plugins[name].is_benchmark]
-    print(write_tasks(_folders(names, data), _by_task(names, parse_options(task_options)), load))
+    print(
+        write_tasks(
+            _data_by_task(names, data), _options_by_task(names, parse_options(task_options)), load
+        )
+    )
     return 0
 
 
@@ -99,6 +119,7 @@ COMMANDS: Mapping[str, Callable[..., int]] = {
 
 
 def _show(runs: Iterable[Run]) -> int:
+    """Print each run as it ends. Gives the exit status: 1 if any sample failed."""
     status = 0
     for run in runs:
         terminal.show_run(run)
@@ -106,14 +127,18 @@ def _show(runs: Iterable[Run]) -> int:
     return status
 
 
-def _parsed(arguments: Mapping[str, Any]) -> dict[str, Any]:
+def _split_at_commas(given: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(name for names in given for name in names.split(",")))
+
+
+def _with_parsed_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {
         key: parse_options(value) if key.endswith("_options") else value
         for key, value in arguments.items()
     }
 
 
-def _folders(names: Sequence[str], given: Iterable[str]) -> dict[str, Path]:
+def _data_by_task(names: Sequence[str], given: Iterable[str]) -> dict[str, Path]:
     folders = {}
     for entry in given:
         name, equals, path = entry.partition("=")
@@ -126,13 +151,13 @@ def _folders(names: Sequence[str], given: Iterable[str]) -> dict[str, Path]:
     return folders
 
 
-def _by_task(names: Sequence[str], options: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+def _options_by_task(names: Sequence[str], options: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """KEY is for every task, and TASK.KEY for one."""
-    found: dict[str, dict[str, Any]] = {name: {} for name in names}
+    by_task: dict[str, dict[str, Any]] = {name: {} for name in names}
     for key in sorted(options, key=lambda key: "." in key):
         name, _, option = key.rpartition(".")
-        if name and name not in found:
+        if name and name not in by_task:
             raise UsageError(f"-T {key}: {name!r} is not among the tasks: {', '.join(names)}.")
         for owner in [name] if name else names:
-            found[owner][option] = options[key]
-    return found
+            by_task[owner][option] = options[key]
+    return by_task

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from flowbench.model.checkpoint import DEFAULT_MODEL, DTYPES
 
@@ -16,34 +17,48 @@ def build_parser() -> ArgumentParser:
     parser.add_argument("--version", action="version", version=version("flowbench-mllm"))
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, about: str) -> ArgumentParser:
-        own = commands.add_parser(name, help=about, description=about)
-        own.add_argument(
-            "--load",
-            type=Path,
-            action="append",
-            default=[],
-            metavar="FILE.py",
-            help="a local plugin file",
-        )
-        own.add_argument("--debug", action="store_true", help="show tracebacks")
-        return own
+    for name, about, add_arguments in (
+        ("eval", "Run a probe on one or more tasks.", _eval_arguments),
+        ("ask", "Ask one question about a picture or a video.", _ask_arguments),
+        ("score", "Score saved answers, with no model.", _score_arguments),
+        ("list", "Show the plugins, where they come from, and their options.", _list_arguments),
+        (
+            "report",
+            "Make the page and figures of one run, or of several side by side.",
+            _report_arguments,
+        ),
+        (
+            "compare",
+            "Compare runs on their common samples, each with the first.",
+            _compare_arguments,
+        ),
+        (
+            "check",
+            "Check a model and its adapter against the literal definitions.",
+            _model_arguments,
+        ),
+        (
+            "lmms-tasks",
+            "Write our tasks for lmms-eval's --include_path, and print the folder.",
+            _lmms_tasks_arguments,
+        ),
+    ):
+        command = commands.add_parser(name, help=about, description=about)
+        _repeatable(command, "--load", "FILE.py", "a local plugin file", type=Path)
+        command.add_argument("--debug", action="store_true", help="show tracebacks")
+        add_arguments(command)
+    return parser
 
-    add = (own := command("eval", "Run a probe on one or more tasks.")).add_argument
+
+def _eval_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
     add("--plugin", required=True, metavar="NAME", help="the probe; see `flowbench list`")
-    add(
-        "--task",
-        required=True,
-        action="append",
-        metavar="NAME",
-        help="repeat it, or use commas, for several",
-    )
-    add(
+    _repeatable(parser, "--task", "NAME", "repeat it, or use commas, for several", required=True)
+    _repeatable(
+        parser,
         "--data",
-        action="append",
-        default=[],
-        metavar="PATH",
-        help="the task's files, in place of the hub; TASK=PATH for one of several",
+        "PATH",
+        "the task's files, in place of the hub; TASK=PATH for one of several",
     )
     add("--limit", type=int, metavar="N", help="the first N samples only")
     add("--until-kept", type=int, metavar="N", help="stop when N samples have passed the filter")
@@ -57,9 +72,11 @@ def build_parser() -> ArgumentParser:
     add(
         "--batch-size", type=int, default=32, metavar="N", help="most samples at once (default: 32)"
     )
-    _run_arguments(own)
+    _run_arguments(parser)
 
-    add = (own := command("ask", "Ask one question about a picture or a video.")).add_argument
+
+def _ask_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
     add("file", type=Path, metavar="IMAGE_OR_VIDEO")
     add("question", metavar="QUESTION")
     add("--plugin", default="baseline", metavar="NAME", help="the probe (default: baseline)")
@@ -69,68 +86,63 @@ def build_parser() -> ArgumentParser:
     )
     add("--name", help="the object's name (default: the answer)")
     add("--keep", choices=("correct", "wrong", "all"), help="when it is probed (default: all)")
-    _run_arguments(own)
+    _run_arguments(parser)
 
-    add = (own := command("score", "Score saved answers, with no model.")).add_argument
+
+def _score_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
     add("--task", required=True, metavar="NAME", help="whose metric is used")
     add(
         "--predictions",
         required=True,
         type=Path,
         metavar="FILE",
-        help="JSON Lines with id, prediction and optionally references",
+        help="the answers, as LLaVA's scripts, lmms-eval's --log_samples, VLMEvalKit's workbooks "
+        "or COCO results have them; or rows with id, prediction and optionally references",
     )
-    add("--data", type=Path, metavar="PATH", help="the task's files, for rows without references")
-    _task_arguments(own)
+    add("--data", type=Path, metavar="PATH", help="the task's files, in place of the hub")
+    _task_arguments(parser)
 
-    add = command("list", "Show the plugins, where they come from, and their options.").add_argument
-    add("names", nargs="*", metavar="NAME", help="explain the options of these")
 
-    add = command(
-        "report", "Make the page and figures of one run, or of several side by side."
-    ).add_argument
-    add("runs", nargs="+", type=Path, metavar="RUN")
-    add(
+def _list_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("names", nargs="*", metavar="NAME", help="explain the options of these")
+
+
+def _report_arguments(parser: ArgumentParser) -> None:
+    _saved_runs_arguments(parser)
+    parser.add_argument(
         "--out",
         type=Path,
         metavar="FOLDER",
         help="default: the run's folder, or runs/report for several",
     )
-    add(
-        "--sample",
-        action="append",
-        default=[],
-        metavar="ID",
-        help="draw this sample's patches as a PNG too",
-    )
+    _repeatable(parser, "--sample", "ID", "draw this sample's patches as a PNG too")
 
-    add = command(
-        "compare", "Compare runs on their common samples, each with the first."
-    ).add_argument
-    add("runs", nargs="+", type=Path, metavar="RUN")
-    add(
+
+def _compare_arguments(parser: ArgumentParser) -> None:
+    _saved_runs_arguments(parser)
+    parser.add_argument(
         "--format",
         choices=("table", "markdown", "csv", "latex"),
         default="table",
         help="default: table",
     )
 
-    own = command("check", "Check a model and its adapter against the literal definitions.")
-    _model_arguments(own)
 
-    add = command(
-        "lmms-tasks", "Write our tasks for lmms-eval's --include_path, and print the folder."
-    ).add_argument
-    add("--data", action="append", default=[], metavar="TASK=PATH", help="a task's local files")
-    add(
-        "-T",
-        dest="task_options",
-        action="append",
-        default=[],
-        metavar="TASK.KEY=VALUE",
-        help="an option of a task",
+def _lmms_tasks_arguments(parser: ArgumentParser) -> None:
+    _repeatable(parser, "--data", "TASK=PATH", "a task's local files")
+    _repeatable(parser, "-T", "TASK.KEY=VALUE", "an option of a task", dest="task_options")
+
+
+def _saved_runs_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="+", type=Path, metavar="RUN")
+    _repeatable(
+        parser,
+        "--metric",
+        "NAME",
+        "compare in this metric, or TASK.NAME for one task's; repeat it, or use commas, for "
+        "several (default: all)",
     )
-    return parser
 
 
 def _task_arguments(parser: ArgumentParser) -> None:
@@ -167,11 +179,8 @@ def _model_arguments(parser: ArgumentParser) -> None:
 
 
 def _options(parser: ArgumentParser, flag: str, kind: str) -> None:
-    parser.add_argument(
-        flag,
-        dest=f"{kind}_options",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help=f"an option of the {kind}",
-    )
+    _repeatable(parser, flag, "KEY=VALUE", f"an option of the {kind}", dest=f"{kind}_options")
+
+
+def _repeatable(parser: ArgumentParser, flag: str, metavar: str, about: str, **more: Any) -> None:
+    parser.add_argument(flag, action="append", default=[], metavar=metavar, help=about, **more)

@@ -59,6 +59,11 @@ class Probe(Plugin):
         """The name in tables, with any setting that their reader must know."""
         return self.name
 
+    @property
+    def draws_on_split(self) -> bool:
+        """Whether its results may depend on samples beyond `--limit`, which `prepare` is given."""
+        return type(self).prepare is not Probe.prepare
+
     def check(self, samples: Sequence[Sample]) -> None:
         """Refuse a task that the probe cannot run on, before the model loads."""
 

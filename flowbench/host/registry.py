@@ -28,6 +28,7 @@ log = logging.getLogger("flowbench")
 class Entry(Generic[P]):
     plugin: type[P]
     origin: str
+    """The package or the file that supplied the plugin."""
 
 
 @dataclass
@@ -39,15 +40,15 @@ class Shelf(Generic[P]):
     entries: list[Entry[P]] = field(default_factory=list)
 
     def __getitem__(self, name: str) -> type[P]:
-        found = [entry for entry in self.entries if entry.plugin.name == name]
-        if not found:
+        named = [entry for entry in self.entries if entry.plugin.name == name]
+        if not named:
             raise UsageError(unknown(self.kind, name, self.names))
-        if len(found) > 1:
-            origins = " and by ".join(entry.origin for entry in found)
+        if len(named) > 1:
+            origins = " and by ".join(entry.origin for entry in named)
             raise FlowbenchError(
                 f"The {self.kind} {name!r} is defined by {origins}. Rename or remove one."
             )
-        return found[0].plugin
+        return named[0].plugin
 
     @property
     def names(self) -> list[str]:

@@ -67,6 +67,7 @@ def parse_options(pairs: Iterable[str]) -> dict[str, Any]:
 
 
 def describe_faults(error: ValidationError, options: Mapping[str, Any]) -> str:
+    """Pydantic's faults in one line, each with the option and the value that was given."""
     return "; ".join(dict.fromkeys(_describe(fault, options) for fault in error.errors()))
 
 

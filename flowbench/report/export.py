@@ -1,92 +1,82 @@
-"""Pieces as numbers, and tables as Markdown, CSV or LaTeX. Text stays text in each."""
+"""Tables as CSV, Markdown or LaTeX. Text stays text in each."""
 
 import csv
 import io
+import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from flowbench.report.tables import cell_text
-from flowbench.results.pieces import Bars, Curves, Grid, Piece, Table
+from tabulate import tabulate
+
+from flowbench.report.cells import cell_text, printable
+from flowbench.results.pieces import Table
 from flowbench.results.statistics import Estimate
 
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "\n": " "}
-_LATEX |= {mark: f"\\{mark}" for mark in "&%$#_{}"}
-
-
-def numbers(piece: Piece) -> Table | None:
-    """What a piece shows, as a table."""
-    rows: list[list[Any]]
-    if isinstance(piece, Curves):
-        columns = ["series", piece.x_label, piece.y_label, "low", "high"]
-        rows = [
-            [s.name, x, s.y[i], s.low and s.low[i], s.high and s.high[i]]
-            for s in piece.series
-            for i, x in enumerate(piece.x)
-        ]
-    elif isinstance(piece, Bars):
-        columns = [piece.x_label, piece.y_label]
-        rows = [list(pair) for pair in zip(piece.labels, piece.values, strict=True)]
-    elif isinstance(piece, Grid):
-        columns = [piece.unit, *piece.columns]
-        rows = [[name, *row] for name, row in zip(piece.rows, piece.values, strict=True)]
-    else:
-        return piece if isinstance(piece, Table) else None
-    return Table(title=piece.title, caption=piece.caption, columns=columns, rows=rows)
+_CHANGED_BY_SPREADSHEETS = re.compile(r"\s*[=+\-@]|[\t\r]|0\d+$|\d{16,}$")
+"""Text that would be run as a formula, or lose its leading zeros or its last digits."""
 
 
 def as_csv(table: Table) -> str:
-    """A column of estimates becomes three columns of numbers."""
-    wide = [
-        any(isinstance(row[i], Estimate) for row in table.rows) for i in range(len(table.columns))
-    ]
-
-    def spread(row: Sequence[Any], ends: Callable[[Any], list[Any]]) -> list[Any]:
-        pairs = zip(row, wide, strict=True)
-        return [value for cell, three in pairs for value in (ends(cell) if three else [cell])]
-
-    def ends(cell: Any) -> list[Any]:
-        return (
-            [cell.value, cell.low, cell.high] if isinstance(cell, Estimate) else [cell, None, None]
-        )
-
-    header = spread(table.columns, lambda name: [name, f"{name} low", f"{name} high"])
-    return csv_text([header, *(spread(row, ends) for row in table.rows)])
+    """A column of estimates becomes three columns: the value, and the ends of its interval."""
+    header: list[str] = []
+    rows: list[list[Any]] = [[] for _ in table.rows]
+    for index, name in enumerate(table.columns):
+        cells = [row[index] for row in table.rows]
+        has_estimates = any(isinstance(cell, Estimate) for cell in cells)
+        header += [name, f"{name} low", f"{name} high"] if has_estimates else [name]
+        for row, cell in zip(rows, cells, strict=True):
+            row += _value_and_ends(cell) if has_estimates else [cell]
+    return csv_text([header, *rows])
 
 
 def csv_text(rows: Iterable[Sequence[Any]]) -> str:
-    """An apostrophe stands before text that a spreadsheet would run, or strip of its zeros."""
-    risky = re.compile(r"\s*[=+\-@]|[\t\r]|0\d+$|\d{16,}$")
     text = io.StringIO()
-    csv.writer(text).writerows(
-        [f"'{cell}" if isinstance(cell, str) and risky.match(cell) else cell for cell in row]
-        for row in rows
-    )
+    csv.writer(text).writerows([_csv_cell(cell) for cell in row] for row in rows)
     return text.getvalue()
 
 
 def as_markdown(table: Table) -> str:
-    def escaped(cell: Any) -> str:
-        text = cell_text(cell).replace("\n", " ")
-        return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", text) if isinstance(cell, str) else text
+    def escape(text: str) -> str:
+        return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", text)
 
-    rows: list[Sequence[Any]] = [table.columns, ["---"] * len(table.columns), *table.rows]
-    lines = [f"| {' | '.join(map(escaped, row))} |" for row in rows]
-    return "\n".join([*lines, "", escaped(table.caption)]).rstrip() + "\n"
+    body = _tabulated(table, "pipe", escape)
+    return f"{body}\n\n{escape(_one_line(table.caption))}".rstrip() + "\n"
 
 
 def as_latex(table: Table) -> str:
-    def line(row: Sequence[Any]) -> str:
-        return " & ".join(cell_text(cell).translate(str.maketrans(_LATEX)) for cell in row) + r" \\"
+    """A `tabular` for the booktabs package, with the caption as a comment."""
+    body = _tabulated(table, "latex_booktabs", str)
+    # tabulate escapes all but these: a bar, which LaTeX prints as a dash, and a row's leading
+    # bracket or star, which the end of the row before would take for its argument.
+    body = re.sub(r"(?m)^( *)([\[*])", r"\1{\2}", body.replace("|", r"\textbar{}"))
+    return f"% {_one_line(table.caption)}\n{body}\n"
 
-    start = rf"\begin{{tabular}}{{l{'r' * (len(table.columns) - 1)}}}"
-    body = [r"\toprule", line(table.columns), r"\midrule", *map(line, table.rows), r"\bottomrule"]
-    return "\n".join([f"% {' '.join(table.caption.split())}", start, *body, r"\end{tabular}", ""])
+
+def _tabulated(table: Table, form: str, escape: Callable[[str], str]) -> str:
+    def text(cell: Any) -> str:
+        return escape(_one_line(cell)) if isinstance(cell, str) else cell_text(cell)
+
+    return tabulate(
+        [[text(cell) for cell in row] for row in table.rows],
+        [text(name) for name in table.columns],
+        tablefmt=form,
+        disable_numparse=True,
+        colalign=["right" if numeric else "left" for numeric in table.numeric_columns]
+        if table.rows
+        else None,
+    )
 
 
-FORMATS: Mapping[str, Callable[[Table], str]] = {
-    "markdown": as_markdown,
-    "csv": as_csv,
-    "latex": as_latex,
-}
+def _one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def _value_and_ends(cell: Any) -> list[Any]:
+    return [cell.value, cell.low, cell.high] if isinstance(cell, Estimate) else [cell, None, None]
+
+
+def _csv_cell(cell: Any) -> Any:
+    if isinstance(cell, str) and _CHANGED_BY_SPREADSHEETS.match(cell):
+        return f"'{cell}"
+    return "NaN" if isinstance(cell, float) and math.isnan(cell) else cell

@@ -1,4 +1,4 @@
-"""Writes report.html, the figures, and the numbers behind them."""
+"""The files of a report: report.html, the figures, and the numbers behind them."""
 
 import re
 import warnings
@@ -6,77 +6,97 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from flowbench.errors import FlowbenchError, UsageError
-from flowbench.host.summary import probe_of
-from flowbench.report.export import as_csv, csv_text, numbers
+from flowbench.errors import UsageError
+from flowbench.host.run_plugins import probe_of
+from flowbench.report.comparison.joint import joint_pieces
+from flowbench.report.destination import check_destination, save_files
+from flowbench.report.export import as_csv, csv_text
+from flowbench.report.faults import left_out_on_fault
 from flowbench.report.page import render_page
-from flowbench.report.tables import result_tables
-from flowbench.report.views import joint_pieces, sample_pieces
+from flowbench.report.tables import run_pieces
+from flowbench.report.views import sample_pieces
+from flowbench.results.files import PAGE
+from flowbench.results.numbers import numbers
 from flowbench.results.pieces import Bars, Curves, Grid, Overlay, Piece, Table
 from flowbench.results.run import Run
 
-
-def write_report(runs: Sequence[Run], out: Path, samples: Sequence[str] = ()) -> Path:
-    """`samples` are the ids whose overlays are drawn as PNG; by default the first probed one."""
-    if (out / "run.json").exists() and [run.folder.resolve() for run in runs] != [out.resolve()]:
-        raise UsageError(f"{out} is a run folder, with a report of its own. Choose another --out.")
-    figures, page = out / "figures", out / "report.html"
-    try:
-        figures.mkdir(parents=True, exist_ok=True)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")
-            if len(runs) == 1:
-                [run] = runs
-                _write_pieces([*result_tables(run), *run.summary.pieces], figures)
-                _write_overlays(run, figures, samples)
-                _write_csv(out / "samples.csv", csv_text(run.rows()))
-            else:
-                _write_pieces(joint_pieces(runs), figures)
-        partial = page.with_suffix(".partial")
-        partial.write_text(render_page(runs), encoding="utf-8")
-        partial.replace(page)
-    except OSError as error:
-        raise FlowbenchError(f"Cannot write the report in {out}: {error.strerror}.") from None
-    return page
+Files = dict[str, bytes]
+"""Contents by their paths in the report's folder."""
 
 
-def _write_pieces(pieces: Sequence[Piece], folder: Path) -> None:
+def write_report(
+    runs: Sequence[Run], out: Path, samples: Sequence[str] = (), metrics: Sequence[str] = ()
+) -> Path:
+    """Write the report of one run, or of several side by side, and give the page's path.
+
+    `samples` are the ids whose overlays are drawn as PNG; by default the first probed one.
+    `metrics` are those that several runs are compared in; by default all.
+    """
+    check_destination(runs, out)
+    joint = joint_pieces(runs, metrics) if len(runs) > 1 else []
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        if len(runs) == 1:
+            [run] = runs
+            files = _figure_files(run_pieces(run)) | _overlay_files(run, samples)
+            files["samples.csv"] = _csv_bytes(csv_text(run.rows()))
+        else:
+            files = _figure_files(joint)
+    files[PAGE] = render_page(runs, joint=joint).encode()
+    save_files(files, runs, out)
+    return out / PAGE
+
+
+def _figure_files(pieces: Sequence[Piece]) -> Files:
     by_figure: dict[str, list[Piece]] = defaultdict(list)
     for piece in pieces:
-        by_figure[_slug(getattr(piece, "figure", "") or piece.title)].append(piece)
-    for name, panels in by_figure.items():
-        tables = [table for table in map(numbers, panels) if table]
-        if len(tables) > 1:
-            rows = [[table.title, *row] for table in tables for row in table.rows]
-            tables = [Table(title=name, columns=["panel", *tables[0].columns], rows=rows)]
-        for table in tables:
-            _write_csv(folder / f"{name}.csv", as_csv(table))
-        if charts := [piece for piece in panels if isinstance(piece, Curves | Bars | Grid)]:
-            from flowbench.report.figures import draw_charts
+        by_figure[_stem(piece.figure or piece.title)].append(piece)
+    files = {}
+    for stem, panels in by_figure.items():
+        with left_out_on_fault(f"the figure {stem}"):
+            if table := _numbers_of_panels(panels):
+                files[f"{stem}.csv"] = _csv_bytes(as_csv(table))
+            if charts := [piece for piece in panels if isinstance(piece, Curves | Bars | Grid)]:
+                from flowbench.report.figures import draw_charts
 
-            draw_charts(charts, folder / name)
-
-
-def _write_overlays(run: Run, folder: Path, ids: Sequence[str]) -> None:
-    if not ids and not (run.folder / "media").is_dir():  # passed on without its pictures
-        return
-    probed, probe = {record.id: record for record in run.probed}, probe_of(run)
-    for key in ids or list(probed)[:1]:
-        if key not in probed:
-            raise UsageError(f"{run.folder} has no probed sample {key!r}.")
-        for piece in sample_pieces(run, probe, probed[key]):
-            if isinstance(piece, Overlay) and probed[key].media and piece.shadings:
-                from flowbench.report.figures import draw_overlay
-
-                draw_overlay(
-                    piece, probed[key], run, folder / f"{_slug(f'{piece.title} {key}')}.png"
-                )
+                files |= {f"{stem}.{form}": drawn for form, drawn in draw_charts(charts).items()}
+    return files
 
 
-def _write_csv(file: Path, text: str) -> None:
+def _numbers_of_panels(panels: Sequence[Piece]) -> Table | None:
+    tables = [table for table in map(numbers, panels) if table and table.columns]
+    if len(tables) < 2:
+        return next(iter(tables), None)
+    # Panels may measure different things, and then no one of them can name the column.
+    columns = [
+        names[0] if len(set(names)) == 1 else "value"
+        for names in zip(*(table.columns for table in tables), strict=True)
+    ]
+    rows = [[table.title, *row] for table in tables for row in table.rows]
+    return Table(title="", columns=["panel", *columns], rows=rows)
+
+
+def _overlay_files(run: Run, ids: Sequence[str]) -> Files:
+    probed, probe, files = {record.id: record for record in run.probed}, probe_of(run), {}
+    for sample_id in ids or list(probed)[:1]:
+        if sample_id not in probed:
+            raise UsageError(f"{run.folder} has no probed sample {sample_id!r}.")
+        record = probed[sample_id]
+        for piece in sample_pieces(run, probe, record):
+            if isinstance(piece, Overlay) and record.media and piece.shadings:
+                from flowbench.report.overlays import draw_overlay
+
+                name = f"{_stem(f'{piece.title} {sample_id}')}.png"
+                with left_out_on_fault(f"the figure {name}"):
+                    files[name] = draw_overlay(piece, record, run)
+    return files
+
+
+def _csv_bytes(text: str) -> bytes:
     """The byte-order mark tells Excel that it is UTF-8."""
-    file.write_text(text, encoding="utf-8-sig" if not text.isascii() else "utf-8", newline="")
+    return text.encode("utf-8" if text.isascii() else "utf-8-sig")
 
 
-def _slug(title: str) -> str:
-    return re.sub(r"[^a-z0-9]+", "-", title.lower()).strip("-")[:80] or "figure"
+def _stem(title: str) -> str:
+    slug = re.sub(r"[^a-z0-9]+", "-", title.lower()).strip("-")[:80]
+    return f"figures/{slug or 'figure'}"

@@ -1,48 +1,44 @@
 """A run's results as tables, which the terminal, the page and a notebook all show."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+from flowbench.report import captions
+from flowbench.report.cells import heading, in_shown_units
 from flowbench.results.pieces import Piece, Table
-from flowbench.results.records import Summary
+from flowbench.results.records import MEAN_SCORE, Outcome, Summary, overall
 from flowbench.results.run import Run
 from flowbench.results.statistics import Estimate
 
-CONDITIONS = "Conditions"
-
 
 def counts(run: Run) -> str:
+    """One line on how many samples the run has, and whether that is all."""
     summary, manifest = run.summary, run.manifest
-    parts = [f"{summary.n} seen"]
-    if manifest.model is not None:
-        parts += [f"{summary.n_kept} kept (--keep {manifest.keep})", f"{summary.n_probed} probed"]
-    parts.append(f"{summary.n_failed} failed")
-    return ", ".join(parts) + (
-        "." if summary.complete else f". Unfinished, of {manifest.n_planned}."
+    if manifest.model is None:
+        return f"{summary.n} of {manifest.n_planned} answered."
+    line = (
+        f"{summary.n} seen, {summary.n_kept} kept (--keep {manifest.keep}), "
+        f"{summary.n_probed} probed, {summary.n_failed} failed."
     )
+    return line if summary.complete else f"{line} Unfinished, of {manifest.n_planned}."
 
 
-def result_tables(run: Run) -> list[Piece]:
-    """The answers' scores. A probe's own pieces come beside these."""
+def run_pieces(run: Run) -> list[Piece]:
+    """The scores, then the probe's pieces. The conditions come last, as their table is long."""
     summary = run.summary
+    pieces: list[Piece | None]
     if run.manifest.task == "ask":
-        return [_replies(run)]
-    tables: list[Piece] = [_metrics(summary)]
-    if categories := _categories(summary):
-        tables.append(categories)
-    if (effect := summary.effect) and effect.difference:
-        tables.append(
-            Table(
-                title="Paired difference",
-                caption="The interval is 95%, clustered by picture.",
-                columns=[f"{summary.label} - baseline", "fixed", "broken"],
-                rows=[[scaled(summary, "score", effect.difference), effect.fixed, effect.broken]],
-                headline=True,
-            )
-        )
-    if summary.conditions and summary.metrics:
-        tables.append(_conditions(summary))
-    return tables
+        pieces = [_replies(run), *summary.pieces]
+    else:
+        scores = _metrics(summary), _categories(summary), _effect(summary)
+        pieces = [*scores, *summary.pieces, _conditions(summary)]
+    n_pictures = len({record.group for record in run.samples if not record.error})
+    return [
+        captions.explaining_gaps(piece, n_pictures) if isinstance(piece, Table) else piece
+        for piece in pieces
+        if piece
+    ]
 
 
 def timing(summary: Summary) -> Table:
@@ -55,99 +51,122 @@ def timing(summary: Summary) -> Table:
     )
 
 
-def scaled(summary: Summary, metric: str, value: Estimate | None) -> Estimate | None:
-    """Shares are shown in percent."""
-    return value if value is None or _is_raw(summary, metric) else value.within(-1, 1).percent
-
-
-def heading(summary: Summary, metric: str) -> str:
-    return metric if _is_raw(summary, metric) else f"{metric} (%)"
-
-
-def _is_raw(summary: Summary, metric: str) -> bool:
-    return metric.rpartition("/")[2] in summary.raw_scale or "*" in summary.raw_scale
-
-
-def _sides(summary: Summary) -> dict[str, dict[str, Estimate]]:
-    if summary.baseline is None:
-        return {"plain model" if summary.label != "score" else "answers": summary.metrics}
-    return {"baseline": summary.baseline, summary.label: summary.metrics}
-
-
-def _rows(summary: Summary, metrics: Sequence[str]) -> list[list[Any]]:
-    sides = _sides(summary).values()
-    return [
-        [heading(summary, metric), *(scaled(summary, metric, side.get(metric)) for side in sides)]
-        for metric in metrics
-    ]
-
-
 def _metrics(summary: Summary) -> Table:
-    unreadable = [summary.n_unreadable_baseline, summary.n_unreadable][-len(_sides(summary)) :]
-    rows = _rows(summary, [metric for metric in summary.metrics if "/" not in metric])
+    sides, names = _sides(summary), captions.official_beside_ours(overall(summary.metrics))
+    unreadable = [summary.n_unreadable_baseline, summary.n_unreadable][-len(sides) :]
+    cut_off = [summary.n_cut_off_baseline, summary.n_cut_off][-len(sides) :]
+    rows = [*_metric_rows(summary, names), ["unreadable replies", *unreadable]]
+    if any(cut_off):
+        rows.append(["cut-off replies", *cut_off])
+    has_intervals = any(value.low is not None for value in summary.metrics.values())
+    caption = captions.sentences(
+        "" if names else "No sample has a reference to score against.",
+        "With 95% intervals." if has_intervals else "",
+        captions.official_note(names),
+        captions.CUT_OFF if any(cut_off) else "",
+    )
+    return Table(title="Metrics", caption=caption, columns=["", *sides], rows=rows, headline=True)
+
+
+def _categories(summary: Summary) -> Table | None:
+    """The headline metric of each category, and its official twin."""
+    first = next(iter(summary.metrics), "")
+    endings = f"/{first}", f"/{captions.OFFICIAL}{first}"
+    names = captions.official_beside_ours(n for n in summary.metrics if n.endswith(endings))
+    if not names:
+        return None
+    rows = _metric_rows(summary, names)
+    return Table(title="By category", columns=["", *_sides(summary)], rows=rows, headline=True)
+
+
+def _effect(summary: Summary) -> Table | None:
+    effect = summary.effect
+    if effect is None or not (differences := _differences(effect)):
+        return None
+    rows: list[list[Any]] = [
+        [_heading(summary, name), _shown(summary, name, differences[name])]
+        for name in captions.official_beside_ours(differences)
+    ]
     return Table(
-        title="Metrics",
-        caption="With 95% intervals." if rows else "No sample has a reference to score against.",
-        columns=["", *_sides(summary)],
-        rows=[*rows, ["unreadable replies", *unreadable]],
+        title="Paired difference",
+        caption="On the same samples, clustered by picture.",
+        columns=["", f"{summary.label} - baseline"],
+        rows=[*rows, ["fixed", effect.fixed], ["broken", effect.broken]],
         headline=True,
     )
 
 
-def _categories(summary: Summary) -> Table | None:
-    first = next(iter(summary.metrics), "")
-    rows = _rows(summary, [metric for metric in summary.metrics if metric.endswith(f"/{first}")])
-    return (
-        Table(title="By category", columns=["", *_sides(summary)], rows=rows, headline=True)
-        if rows
-        else None
-    )
-
-
-def _conditions(summary: Summary) -> Table:
-    first = next(iter(summary.metrics))
+def _conditions(summary: Summary) -> Table | None:
+    if not (summary.conditions and summary.metrics):
+        return None
+    outcomes, metric = summary.conditions.values(), next(iter(summary.metrics))
+    compared = metric if any(metric in outcome.differences for outcome in outcomes) else MEAN_SCORE
+    any_cut_off = any(outcome.n_cut_off for outcome in outcomes)
+    columns = ["", "n", _heading(summary, metric), "difference", "fixed", "broken", "unreadable"]
     return Table(
-        title=CONDITIONS,
-        caption="Differences are from the plain model on the same samples.",
-        columns=["", "n", heading(summary, first), "difference", "fixed", "broken", "unreadable"],
+        title="Conditions",
+        caption=captions.sentences(
+            f"The difference is in {compared}, from the plain model on the same samples.",
+            captions.CUT_OFF if any_cut_off else "",
+        ),
+        columns=columns + ["cut off"] * any_cut_off,
         rows=[
             [
                 name,
-                found.n,
-                scaled(summary, first, found.metrics.get(first)),
-                scaled(summary, "score", found.difference),
-                found.fixed,
-                found.broken,
-                found.n_unreadable,
+                outcome.n,
+                _shown(summary, metric, outcome.metrics.get(metric)),
+                _shown(summary, compared, _differences(outcome).get(compared)),
+                outcome.fixed,
+                outcome.broken,
+                outcome.n_unreadable,
+                *[outcome.n_cut_off] * any_cut_off,
             ]
-            for name, found in summary.conditions.items()
+            for name, outcome in summary.conditions.items()
         ],
         headline=summary.baseline is not None or not summary.pieces,
     )
 
 
-def _replies(run: Run) -> Table:
+def _replies(run: Run) -> Table | None:
+    """For `ask`, whose one sample needs no metrics."""
+    if not run.samples:
+        return None
     record = run.samples[0]
     answers = {"baseline": record.baseline} if record.baseline else {}
     answers |= {run.summary.label: record, **record.conditions}
-    rows: list[list[Any]] = [[name, answer.prediction] for name, answer in answers.items()]
-    return Table(title=record.prompt, columns=["", "reply"], rows=rows, headline=True)
+    rows: list[list[Any]] = [
+        [f"{name} (cut off)" if answer.cut_off else name, answer.prediction]
+        for name, answer in answers.items()
+    ]
+    caption = captions.CUT_OFF if any(answer.cut_off for answer in answers.values()) else ""
+    return Table(
+        title=record.prompt, caption=caption, columns=["", "reply"], rows=rows, headline=True
+    )
 
 
-def cell_text(cell: Any) -> str:
-    """A value as every view prints it."""
-    if isinstance(cell, Estimate):
-        if cell.low is None or cell.high is None:
-            return cell_text(cell.value)
-        size = max(abs(cell.low), abs(cell.high))
-        value, low, high = (_number(end, size) for end in (cell.value, cell.low, cell.high))
-        return f"{value} [{low}, {high}]"
-    if isinstance(cell, float):
-        return _number(cell, abs(cell))
-    return "" if cell is None else str(cell)
+def _sides(summary: Summary) -> dict[str, dict[str, Estimate]]:
+    """The metrics under each column's heading."""
+    if summary.baseline is None:
+        return {"plain model" if summary.label != "score" else "answers": summary.metrics}
+    return {"baseline": summary.baseline, summary.label: summary.metrics}
 
 
-def _number(value: float, size: float) -> str:
-    if size and not 0.002 <= size < 1e6:
-        return f"{value:.2g}"
-    return f"{value:z.{3 if 0 < size < 2 else 1}f}"
+def _metric_rows(summary: Summary, metrics: Sequence[str]) -> list[list[Any]]:
+    sides = _sides(summary).values()
+    return [
+        [_heading(summary, name), *(_shown(summary, name, side.get(name)) for side in sides)]
+        for name in metrics
+    ]
+
+
+def _differences(outcome: Outcome) -> dict[str, Estimate]:
+    """By metric, or in the mean score for a summary that has only that."""
+    return outcome.differences or ({MEAN_SCORE: outcome.difference} if outcome.difference else {})
+
+
+def _heading(summary: Summary, metric: str) -> str:
+    return heading(metric, is_share=summary.is_share(metric))
+
+
+def _shown(summary: Summary, metric: str, value: Estimate | None) -> Estimate:
+    return in_shown_units(value or Estimate(math.nan), is_share=summary.is_share(metric))

@@ -1,16 +1,12 @@
-"""The pieces that stand for a whole run, and for one of its samples."""
+"""The pieces that show one sample."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
-from flowbench.errors import FlowbenchError
 from flowbench.host.probe import Probe
-from flowbench.report.compare import compare_runs, run_names
-from flowbench.results.pieces import Curves, Piece, Table
+from flowbench.report.paths import without_folders
+from flowbench.results.pieces import Piece, Table
 from flowbench.results.records import Record
 from flowbench.results.run import Run
 
@@ -18,36 +14,26 @@ log = logging.getLogger("flowbench")
 
 
 def sample_pieces(run: Run, probe: Probe | None, record: Record) -> Sequence[Piece]:
-    """The probe's view or, if it has none, its values as they are."""
+    """The probe's view or, if it has none, a table of its values."""
     if record.probe is None:
         return []
-    note = ""
     try:
-        if probe is not None and (pieces := probe.view(run, record)):
+        if probe is not None and (pieces := list(probe.view(run, record))):
             return pieces
     except Exception as error:  # one sample's view must not cost the page
-        log.debug("The view of %s failed", record.id, exc_info=True)
-        note = f"The probe could not draw this sample: {error!r}"
+        return [view_failed(record, error)]
+    return [_values(record)] if record.probe else []
+
+
+def view_failed(record: Record, error: Exception) -> Table:
+    """What stands in for a view that could not be made."""
+    log.debug("The view of %s failed", record.id, exc_info=error)
+    return _values(record, f"The probe could not draw this sample: {error!r}")
+
+
+def _values(record: Record, caption: str = "") -> Table:
     rows: list[list[Any]] = [
-        [key, value if isinstance(value, int | float) else str(value)[:300]]
-        for key, value in record.probe.items()
+        [key, value if isinstance(value, int | float) else without_folders(str(value)[:300])]
+        for key, value in record.found.items()
     ]
-    return (
-        [Table(title="Probe", caption=note, columns=["", "value"], rows=rows)]
-        if rows or note
-        else []
-    )
-
-
-def joint_pieces(runs: Sequence[Run]) -> list[Piece]:
-    """For several runs: their comparison, and each main curve with a panel for each run."""
-    pieces: list[Piece] = []
-    if len(runs) > 1 and len({run.manifest.task for run in runs}) == 1:
-        with suppress(FlowbenchError):  # no samples in common
-            pieces.append(compare_runs(runs))
-    twins: dict[str, list[Curves]] = defaultdict(list)
-    for name, run in zip(run_names(runs), runs, strict=True):
-        for piece in run.summary.pieces:
-            if isinstance(piece, Curves) and not piece.figure:
-                twins[piece.title].append(replace(piece, title=name, figure=piece.title))
-    return pieces + [piece for panels in twins.values() if len(panels) > 1 for piece in panels]
+    return Table(title="Probe", caption=caption, columns=["", "value"], rows=rows)

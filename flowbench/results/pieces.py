@@ -16,6 +16,8 @@ class _Piece:
     caption: str = ""
     headline: bool = False
     """Whether the terminal shows it too."""
+    figure: str = ""
+    """Charts that name the same figure are its panels, side by side."""
 
 
 @dataclass(frozen=True)
@@ -24,14 +26,19 @@ class Series:
     y: list[float]
     low: list[float] | None = None
     high: list[float] | None = None
+    x: list[float] | None = None
+    """Where its points lie, if not at the `x` of its `Curves`."""
 
     @classmethod
     def of(cls, name: str, estimates: list[Estimate], floor: float = -math.inf) -> Self:
-        """A line with its 95% band, where every point has one, down to `floor` at most."""
-        low = [max(point.low, floor) for point in estimates if point.low is not None]
-        high = [point.high for point in estimates if point.high is not None]
-        band = (low, high) if len(low) == len(estimates) else (None, None)
-        return cls(name, [point.value for point in estimates], *band)
+        """A line with its 95% band, which ends at `floor` and closes at points without one."""
+        points = [point.within(floor) for point in estimates]
+        y = [point.value for point in points]
+        if all(point.low is None for point in points):
+            return cls(name, y)
+        low = [point.value if point.low is None else point.low for point in points]
+        high = [point.value if point.high is None else point.high for point in points]
+        return cls(name, y, low, high)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,12 +48,11 @@ class Curves(_Piece):
     x: list[float]
     series: list[Series]
     x_label: str
+    """With "Layer", a report on several checkpoints overlays their curves by relative depth."""
     y_label: str
     marks: list[float] = field(default_factory=list)
     """Places on the x axis that get a dotted line."""
     marks_label: str = ""
-    figure: str = ""
-    """Curves that name the same figure are its panels, side by side."""
     kind: Literal["curves"] = "curves"
 
 
@@ -81,6 +87,12 @@ class Table(_Piece):
     rows: list[list[str | int | float | Estimate | None]]
     kind: Literal["table"] = "table"
 
+    @property
+    def numeric_columns(self) -> list[bool]:
+        """For each column, whether it is free of text."""
+        places = range(len(self.columns))
+        return [not any(isinstance(row[place], str) for row in self.rows) for place in places]
+
 
 @dataclass(frozen=True)
 class Shading:
@@ -106,7 +118,7 @@ class Overlay(_Piece):
     words: list[list[str]] | None = None
     """[patches, layers], shown for the patch that is pointed at."""
     word_weights: list[list[float]] | None = None
-    """Their probabilities."""
+    """The probability of each of `words`."""
     kind: Literal["overlay"] = "overlay"
 
 

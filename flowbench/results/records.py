@@ -1,11 +1,19 @@
 """The contents of a run folder's JSON files."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from flowbench.errors import SampleError
 from flowbench.inputs.sample import Region, Score
@@ -14,6 +22,13 @@ from flowbench.results.statistics import Estimate
 
 FORMAT_VERSION = 1
 Keep = Literal["correct", "wrong", "all"]
+MEAN_SCORE = "score"
+"""The name by which the samples' own scores stand among the metrics."""
+
+
+def overall(metrics: Iterable[str]) -> list[str]:
+    """The metrics of all samples. Those of one category are named CATEGORY/METRIC."""
+    return [name for name in metrics if "/" not in name]
 
 
 def plain_json(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -63,9 +78,9 @@ class Preview(_Json):
 
     name: str
     size: tuple[int, int]
-    """Of the original, whose pixels all boxes are in."""
+    """The width and height of the original. All boxes are in its pixels."""
     files: list[str]
-    """One a frame, relative to the run folder."""
+    """A file for each frame, relative to the run folder."""
 
 
 class Record(Answer):
@@ -97,7 +112,7 @@ class Record(Answer):
 
     @property
     def found(self) -> dict[str, Any]:
-        """`probe`, or nothing."""
+        """The values that the probe found. Empty if the sample was not probed."""
         return self.probe or {}
 
     @property
@@ -126,12 +141,12 @@ class Settings(_Json):
     device: str | None = None
     batch_size: PositiveInt = 32
     memory: PositiveFloat | None = None
-    """GiB."""
+    """The budget for working tensors, in GiB."""
     load: list[Path] = Field(default_factory=list)
 
 
 class ModelFacts(_Json):
-    """What was loaded."""
+    """The model as it was loaded."""
 
     adapter: str
     revision: str
@@ -150,6 +165,7 @@ class Manifest(Settings):
     """The command line that repeats the run."""
     created: str = ""
     n_planned: int = 0
+    """The samples of a complete run. For saved answers, those of the whole split."""
     data_fingerprint: str = ""
     checkpoint: ModelFacts | None = None
     versions: dict[str, str] = Field(default_factory=dict)
@@ -161,10 +177,13 @@ class Outcome(_Json):
     n: int
     metrics: dict[str, Estimate]
     difference: Estimate | None
-    """In mean score, paired."""
+    """The paired difference in the samples' mean score."""
+    differences: dict[str, Estimate] = Field(default_factory=dict)
+    """The paired difference in each overall metric."""
     fixed: int
     broken: int
     n_unreadable: int
+    n_cut_off: int = 0
 
 
 class Summary(_Json):
@@ -175,12 +194,17 @@ class Summary(_Json):
     n_kept: int
     n_probed: int
     n_unreadable: int
+    n_cut_off: int = 0
+    """How many replies the token limit ended."""
     complete: bool
+    split_size: int | None = None
+    """For saved answers: how many samples the split has. `n` of them are answered."""
     metrics: dict[str, Estimate]
     baseline: dict[str, Estimate] | None = None
     effect: Outcome | None = None
-    """Of a probe that changes the answer."""
+    """The probe's answers beside the plain model's, if the probe changes the answer."""
     n_unreadable_baseline: int | None = None
+    n_cut_off_baseline: int | None = None
     conditions: dict[str, Outcome] = Field(default_factory=dict)
     probe: dict[str, Any] = Field(default_factory=dict)
     label: str = ""
@@ -191,3 +215,16 @@ class Summary(_Json):
     pieces: list[Piece] = Field(default_factory=list)
     seconds: dict[str, float] = Field(default_factory=dict)
     """Mean time a sample, by stage."""
+
+    @model_validator(mode="after")
+    def _name_the_raw_metrics(self) -> Self:
+        """Format 1 also allows `raw_scale` to be ["*"], which stands for every metric."""
+        if "*" in self.raw_scale:
+            sides = [self.metrics, self.baseline or {}]
+            sides += [outcome.metrics for outcome in self.conditions.values()]
+            self.raw_scale[:] = dict.fromkeys([MEAN_SCORE, *(n for side in sides for n in side)])
+        return self
+
+    def is_share(self, metric: str) -> bool:
+        """Whether a metric, overall or of a category, is shown in percent."""
+        return not {metric, metric.rpartition("/")[2]} & set(self.raw_scale)

@@ -1,9 +1,9 @@
 """A run folder, opened for reading."""
 
-import hashlib
 import json
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from flowbench.errors import FlowbenchError
+from flowbench.results.files import MANIFEST, SAMPLES, SUMMARY, inside
+from flowbench.results.files import arrays_file as arrays_file
+from flowbench.results.numbers import numbers
 from flowbench.results.pieces import Curves
 from flowbench.results.records import FORMAT_VERSION, Answer, Manifest, Record, Summary
 
@@ -21,23 +24,33 @@ if TYPE_CHECKING:
 
 @dataclass(repr=False)
 class Run:
-    """A run's settings, samples and summary."""
+    """A run's settings, samples and summary. `flowbench.load_run` opens one."""
 
     folder: Path
     manifest: Manifest
     samples: list[Record]
-    load: tuple[Path, ...] = field(default=(), kw_only=True)
+    _: KW_ONLY
+    load: tuple[Path, ...] = ()
     """Local plugin files that the reader vouches for. Those that run.json names are never run."""
+    summariser: Callable[["Run"], Summary] | None = None
+    """Sums up the samples, if the folder has no summary that can be read."""
+    renderer: Callable[["Run"], str] | None = None
+    """Gives the HTML that a notebook shows."""
 
     @cached_property
     def summary(self) -> Summary:
-        """As saved or, for a run that stopped before it wrote one, from the samples so far."""
-        file = self.folder / "summary.json"
-        if file.exists():
-            return Summary.model_validate_json(file.read_bytes())
-        from flowbench.host.summary import summarise_unfinished
-
-        return summarise_unfinished(self)
+        """The saved summary or, if it is missing or damaged, one made from the samples."""
+        notes = []
+        try:
+            if saved := read_summary(self.folder):
+                return saved
+        except FlowbenchError as error:
+            notes.append(f"{error} This summary was made again from the samples.")
+        if self.summariser is None:
+            raise FlowbenchError(f"{self.folder} has no summary yet.")
+        summary = self.summariser(self)
+        summary.notes.extend(notes)
+        return summary
 
     @property
     def probed(self) -> list[Record]:
@@ -47,38 +60,33 @@ class Run:
         """The bulky numbers that the probe kept for one sample."""
         from safetensors.numpy import load_file
 
-        file = self.folder / arrays_file(record.id)
+        file = inside(self.folder, arrays_file(record.id))
         return load_file(file) if file.exists() else {}
 
     def file(self, name: str) -> Path:
         """A file that a record names. A folder from elsewhere cannot point outside itself."""
-        file = self.folder / name
-        if not file.is_file() or not file.resolve().is_relative_to(self.folder.resolve()):
+        file = inside(self.folder, name)
+        if not file.is_file():
             raise FlowbenchError(f"{self.folder} has no file {name}.")
         return file
 
     def rows(self) -> Iterator[list[Any]]:
         """A header, then a row a sample."""
-        own = ["id", "category", "prompt", "prediction", "score", "correct", "unreadable", "kept"]
-        yield [*own, "references", "baseline", "baseline_score", "change", "error"]
+        yield list(_row(Record(id="")))
         for record in self.samples:
-            plain = record.baseline or Answer()
-            others = [plain.prediction, plain.score, record.change, record.error]
-            yield [*(getattr(record, key) for key in own), " | ".join(record.references), *others]
+            yield list(_row(record).values())
 
     def to_frame(self) -> "pandas.DataFrame":
         """A row a sample, with the probe's values as `probe.NAME`."""
         import pandas
 
         header, *rows = self.rows()
-        found = pandas.json_normalize([{"probe": record.found} for record in self.samples])
-        return pandas.DataFrame(rows, columns=header).join(found)
+        probe_values = pandas.json_normalize([{"probe": record.found} for record in self.samples])
+        return pandas.DataFrame(rows, columns=header).join(probe_values)
 
     def curves(self) -> "pandas.DataFrame":
         """A row for each point of each of the summary's curves."""
         import pandas
-
-        from flowbench.report.export import numbers
 
         rows = [
             [piece.figure or piece.title, piece.title, *row]
@@ -90,29 +98,16 @@ class Run:
             rows, columns=["figure", "panel", "series", "x", "y", "low", "high"]
         )
 
-    def _repr_html_(self) -> str:
-        from flowbench.report.page import render_frame
-
-        return render_frame(self)
+    def _repr_html_(self) -> str | None:
+        return self.renderer(self) if self.renderer else None
 
     def __repr__(self) -> str:
         what = f"{self.manifest.plugin} on {self.manifest.task}"
         return f"<Run {what}: {len(self.samples)} samples in {self.folder}>"
 
 
-def load_run(folder: Path | str, *, load: Iterable[Path | str] = ()) -> Run:
-    """Open a run folder, finished or not. It needs no model."""
-    folder = Path(folder)
-    return Run(folder, read_manifest(folder), read_records(folder), load=tuple(map(Path, load)))
-
-
-def arrays_file(sample_id: str) -> str:
-    """An id may hold any character, so the file is named by its hash."""
-    return f"arrays/{hashlib.sha256(sample_id.encode()).hexdigest()[:24]}.safetensors"
-
-
 def read_manifest(folder: Path) -> Manifest:
-    file = folder / "run.json"
+    file = inside(folder, MANIFEST)
     try:
         content = json.loads(file.read_bytes())
         if content["format_version"] > FORMAT_VERSION:
@@ -122,21 +117,21 @@ def read_manifest(folder: Path) -> Manifest:
             )
         return Manifest.model_validate(content)
     except (FileNotFoundError, NotADirectoryError):
-        raise FlowbenchError(f"{folder} is not a run folder: it has no run.json.") from None
+        raise FlowbenchError(f"{folder} is not a run folder: it has no {MANIFEST}.") from None
     except (ValueError, KeyError, TypeError) as error:
         raise FlowbenchError(f"{file} is not a flowbench run's: {error!r}") from None
 
 
 def read_records(folder: Path) -> list[Record]:
-    """The latest line of each sample. A last line that a crash left half written is none."""
-    file = folder / "samples.jsonl"
+    """The latest line of each sample. A last line that a crash left half written is ignored."""
+    file = inside(folder, SAMPLES)
     records: dict[str, Record] = {}
     if not file.exists():
         return []
     with file.open("rb") as lines:
         for number, line in enumerate(lines, start=1):
             try:
-                record = Record.model_validate_json(line)
+                record = Record.model_validate_json(line.removeprefix(BOM_UTF8))
             except ValidationError as error:
                 if line.endswith(b"\n") and line.strip():
                     fault = error.errors()[0]["msg"]
@@ -144,3 +139,35 @@ def read_records(folder: Path) -> list[Record]:
             else:
                 records[record.id] = record
     return list(records.values())
+
+
+def read_summary(folder: Path) -> Summary | None:
+    """None for a run that stopped before it wrote its summary."""
+    file = inside(folder, SUMMARY)
+    try:
+        return Summary.model_validate(json.loads(file.read_bytes()))
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError):
+        raise FlowbenchError(f"{file} is damaged.") from None
+
+
+def _row(record: Record) -> dict[str, Any]:
+    plain = record.baseline or Answer()
+    return {
+        "id": record.id,
+        "category": record.category,
+        "prompt": record.prompt,
+        "prediction": record.prediction,
+        "score": record.score,
+        "correct": record.correct,
+        "unreadable": record.unreadable,
+        "kept": record.kept,
+        "references": " | ".join(record.references),
+        "baseline": plain.prediction,
+        "baseline_score": plain.score,
+        "change": record.change,
+        "error": record.error,
+        "cut_off": record.cut_off,
+        "baseline_cut_off": plain.cut_off if record.baseline else None,
+    }

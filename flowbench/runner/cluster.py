@@ -6,10 +6,9 @@ import signal
 import site
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from unittest.mock import patch
 
 from flowbench.errors import FlowbenchError, UsageError
 
@@ -23,7 +22,7 @@ def cluster(address: str | None) -> Iterator[dict[str, str]]:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_worker_niceness": "0",  # or any other job on the machine starves the workers
     }
-    with patch.dict(os.environ, private if address is None else {}):  # read when Ray is imported
+    with _environment(private if address is None else {}):  # read when Ray is imported
         try:
             import ray
         except ImportError:
@@ -38,10 +37,23 @@ def cluster(address: str | None) -> Iterator[dict[str, str]]:
                 handler = signal.getsignal(signal.SIGTERM)
                 variables = _start(Path(home)) if address is None else _join(address)
                 if threading.current_thread() is threading.main_thread():
-                    signal.signal(signal.SIGTERM, handler)  # Ray puts its own in
+                    signal.signal(signal.SIGTERM, handler)  # Ray has installed its own
                 yield variables
             finally:
                 ray.shutdown()
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set variables for the block. Afterwards, whatever Ray has set is undone too."""
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in set(os.environ) - set(before):
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def _start(home: Path) -> dict[str, str]:
@@ -50,7 +62,7 @@ def _start(home: Path) -> dict[str, str]:
     # Even with statistics off, Ray asks cloud metadata servers where it runs, unless it finds this
     # file in its home. So its own processes get another home, and the workers get theirs back.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    with patch.dict(os.environ, HOME=str(home), PYTHONUSERBASE=site.getuserbase()):
+    with _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}):
         ray.init(
             "local",
             include_dashboard=False,

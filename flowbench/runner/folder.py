@@ -1,36 +1,40 @@
 """Writes a run folder so that it can be read, and resumed, whenever the process ends."""
 
 import json
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from filelock import FileLock, Timeout
 
 from flowbench.errors import FlowbenchError, UsageError
+from flowbench.results.files import (
+    MANIFEST,
+    PAGE,
+    SAMPLES,
+    SUMMARY,
+    inside,
+    partial_name,
+    replace_file,
+)
 from flowbench.results.records import Manifest, Record, Settings, Summary
-from flowbench.results.run import read_manifest
+from flowbench.results.run import read_manifest, read_summary
 from flowbench.runner.results import Result
 
-FREE = {"device", "batch_size", "memory", "load"}
-"""Settings that may change on a resume."""
-_LOCK, _PARTIAL = ".lock", ".partial"
+FIXED_SETTINGS = set(Settings.model_fields) - {"device", "batch_size", "memory", "load"}
+"""The settings that make a run what it is. The others may change when it is resumed."""
+_LOCK = ".lock"
 
 
 @contextmanager
 def open_folder(path: Path) -> Iterator["RunFolder"]:
-    """Take a new, empty or run folder for this process alone."""
-    if path.exists() and not (path / "run.json").exists():
-        if not path.is_dir() or {file.name for file in path.iterdir()} - {_LOCK, _PARTIAL}:
-            raise UsageError(f"{path} exists and is not a run folder. Choose another --out.")
-    elif path.exists():
-        read_manifest(path)
-    is_new, lock = not path.exists(), FileLock(path / _LOCK, blocking=False)
+    """Lock a new folder, an empty one or a run's, so that no other process writes to it."""
+    _refuse_foreign_folder(path)
+    is_new, lock = not path.exists(), FileLock(inside(path, _LOCK), blocking=False)
     folder = RunFolder(path)
     try:
-        with folder.writing():
+        with folder.explaining_write_errors():
             path.mkdir(parents=True, exist_ok=True)
             with suppress(Timeout):
                 lock.acquire()
@@ -40,84 +44,95 @@ def open_folder(path: Path) -> Iterator["RunFolder"]:
     finally:
         if lock.is_locked:
             lock.release()
-            if is_new and not (path / "run.json").exists():
+            if is_new and not (path / MANIFEST).exists():
                 with suppress(OSError):
                     (path / _LOCK).unlink(missing_ok=True)
                     path.rmdir()
 
 
 class RunFolder:
+    """A folder that this process has locked."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def earlier(self, wanted: Manifest) -> Manifest | None:
+    def earlier_manifest(self, wanted: Manifest) -> Manifest | None:
         """The manifest of the run that is here already, which must be the same run."""
-        if not (self.path / "run.json").exists():
+        if not (self.path / MANIFEST).exists():
             return None
-        found = read_manifest(self.path)
-        binding = set(Settings.model_fields) - FREE
-        old, new = (one.model_dump(mode="json", include=binding) for one in (found, wanted))
-        changes = list(_differences(old, new))
-        if not changes and found.data_fingerprint != wanted.data_fingerprint:
-            changes.append("the data's questions, answers or media files have changed")
-        self.refuse(changes)
-        return found
+        earlier = read_manifest(self.path)
+        old, new = (m.model_dump(mode="json", include=FIXED_SETTINGS) for m in (earlier, wanted))
+        if changes := list(_differences(old, new)):
+            self.refuse("; ".join(changes))
+        if earlier.data_fingerprint != wanted.data_fingerprint:
+            self.refuse("the data's questions, answers or media files have changed")
+        return earlier
 
-    def refuse(self, changes: list[str]) -> None:
-        if changes:
-            raise UsageError(
-                f"{self.path} holds a different run: {'; '.join(changes)}. Choose another --out."
-            )
+    def refuse(self, change: str) -> NoReturn:
+        raise UsageError(f"{self.path} holds a different run: {change}. Choose another --out.")
+
+    def has_summary(self) -> bool:
+        """Whether there is a summary that can be read. It is written after the last sample."""
+        with suppress(FlowbenchError):
+            return read_summary(self.path) is not None
+        return False
 
     def begin(self, manifest: Manifest, records: Iterable[Record]) -> None:
-        """What is derived from the samples is out of date from here on."""
-        self._replace("run.json", [manifest.model_dump_json(indent=2).encode()])
-        with self.writing():
-            for name in ("summary.json", "report.html"):
-                (self.path / name).unlink(missing_ok=True)
+        """Start from these records. Any summary and page are out of date from here on."""
+        self._replace(MANIFEST, [manifest.model_dump_json(indent=2).encode()])
+        self._remove(SUMMARY, PAGE)
         self.rewrite(records)
 
     def add(self, result: Result) -> None:
-        """The line comes last: a sample that has one has all its files."""
+        """The line is written last, so a sample that has a line has all its files."""
         for name, content in result.files.items():
+            # The questions on one picture share its previews.
             if name.startswith("arrays/") or not (self.path / name).exists():
                 self._replace(name, [content], sync=False)
-        with self.writing(), (self.path / "samples.jsonl").open("ab") as file:
+        with self.explaining_write_errors(), (self.path / SAMPLES).open("ab") as file:
             file.write(_line(result.record))
 
     def rewrite(self, records: Iterable[Record]) -> None:
-        self._replace("samples.jsonl", map(_line, records))
+        self._replace(SAMPLES, map(_line, records))
 
     def finish(self, summary: Summary) -> None:
-        """A probe's pieces may hold NumPy's numbers."""
+        """Save the summary, and drop any page that was made while the run was under way."""
+        self._remove(PAGE)
+        # A task's metrics may be NumPy's numbers.
         text = summary.model_dump_json(indent=2, warnings=False, fallback=lambda v: v.tolist())
-        self._replace("summary.json", [text.encode()])
+        self._replace(SUMMARY, [text.encode()])
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
+    def explaining_write_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            with suppress(OSError):
-                (self.path / _PARTIAL).unlink()
             raise FlowbenchError(
                 f"Cannot write to {self.path}: {error.strerror}. The samples so far are kept; "
                 "when it is mended, the same command goes on."
             ) from None
 
     def _replace(self, name: str, content: Iterable[bytes], *, sync: bool = True) -> None:
-        with self.writing():
-            with (self.path / _PARTIAL).open("wb") as file:
-                file.writelines(content)
-                if sync:
-                    file.flush()
-                    os.fsync(file.fileno())
-            (self.path / name).parent.mkdir(exist_ok=True)
-            (self.path / _PARTIAL).replace(self.path / name)
+        with self.explaining_write_errors():
+            replace_file(self.path, name, content, sync=sync)
+
+    def _remove(self, *names: str) -> None:
+        with self.explaining_write_errors():
+            for name in names:
+                (self.path / name).unlink(missing_ok=True)
+
+
+def _refuse_foreign_folder(path: Path) -> None:
+    if (path / MANIFEST).exists():
+        read_manifest(path)  # raises if another program wrote it
+    elif path.exists():
+        leftovers = {_LOCK, partial_name(MANIFEST)}
+        if not path.is_dir() or {file.name for file in path.iterdir()} - leftovers:
+            raise UsageError(f"{path} exists and is not a run folder. Choose another --out.")
 
 
 def _line(record: Record) -> bytes:
-    """In ASCII, so that no reader takes a character of a reply for the end of the line."""
+    """The line is ASCII, so that no reader takes a character of a reply for its end."""
     fields = record.model_dump(mode="json", exclude_defaults=True)
     always = {"prediction": record.prediction, "score": record.score, "probe": record.probe}
     if record.baseline is not None:

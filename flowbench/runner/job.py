@@ -29,21 +29,26 @@ class Job:
 
     @cached_property
     def samples(self) -> list[Sample]:
-        """Those of this run, in the task's order."""
+        """The samples of this run, in the task's order."""
         return draw_subset(self.split, self.task.subset, self.settings.seed)[: self.settings.limit]
 
     @cached_property
     def data_fingerprint(self) -> str:
-        """Of the split's texts, which a metric may draw on, and of this run's media."""
+        """A hash of this run's samples and their media files.
+
+        Where the task or the probe draws on the whole split, as CIDEr does for its word counts,
+        the texts of all its samples count too.
+        """
+        task_draws = self.task.metrics_need_data or type(self.task).prepare is not Task.prepare
         digest = hashlib.sha256()
-        for sample in self.split:
+        for sample in self.split if task_draws or self.probe.draws_on_split else self.samples:
             digest.update(repr(sample).encode(errors="replace"))
         files = dict.fromkeys(media.file for sample in self.samples for media in sample.media)
         return digest.hexdigest()[:32] + fingerprint(f for f in files if f and f.is_file())
 
 
 def plan_job(settings: Settings, checkpoint: Checkpoint | None = None) -> Job:
-    """The cheapest checks come first."""
+    """Check the settings, the cheapest first, and read the task's samples."""
     plugins = registry(*settings.load)
     probe = plugins.probes[settings.plugin].configure(settings.plugin_options)
     task = plugins.task(settings.task, settings.task_options)
@@ -51,13 +56,13 @@ def plan_job(settings: Settings, checkpoint: Checkpoint | None = None) -> Job:
     require(probe, checkpoint)
     split = read_split(task, settings.data)
     task.prepare(split)
-    complete = {
+    with_defaults = {
         "model": checkpoint.source,
         "plugin_options": probe.model_dump(mode="json"),
         "task_options": task.model_dump(mode="json"),
         "model_options": checkpoint.adapter.model_dump(mode="json"),
     }
-    job = Job(settings.model_copy(update=complete), probe, task, checkpoint, split)
+    job = Job(settings.model_copy(update=with_defaults), probe, task, checkpoint, split)
     probe.check(job.samples)
     task.check_keep(settings.keep)
     return job
@@ -93,7 +98,7 @@ def read_split(task: Task, data: Path | None) -> list[Sample]:
 
 
 def draw_subset(split: list[Sample], size: int | None, seed: int) -> list[Sample]:
-    """In the split's order."""
+    """`size` samples drawn at random, in the split's order."""
     if size is None or size >= len(split):
         return split
     return [split[index] for index in sorted(random.Random(seed).sample(range(len(split)), size))]
@@ -117,5 +122,6 @@ def check_text(sample: Sample, where: object, *more: str) -> None:
 
 
 def some(names: Sequence[str]) -> str:
+    """The first few names, for a message."""
     more = f" and {len(names) - 5} more" if len(names) > 5 else ""
     return ", ".join(map(repr, names[:5])) + more

@@ -13,13 +13,15 @@ from typing import Any
 
 from flowbench.inputs.options import Plugin
 from flowbench.results.records import Manifest, Settings
-from flowbench.runner.folder import FREE
+from flowbench.runner.folder import FIXED_SETTINGS
 from flowbench.runner.job import Job
 
 PACKAGES = ("flowbench-mllm", "torch", "transformers", "datasets", "lmms-eval", "numpy", "pillow")
 
 
-def new_manifest(settings: Settings, command: list[str], n_planned: int, data: str) -> Manifest:
+def new_manifest(
+    settings: Settings, command: list[str], n_planned: int, data_fingerprint: str
+) -> Manifest:
     versions = {}
     for package in PACKAGES:
         with suppress(PackageNotFoundError):
@@ -29,17 +31,22 @@ def new_manifest(settings: Settings, command: list[str], n_planned: int, data: s
         command=shlex.join(command),
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         n_planned=n_planned,
-        data_fingerprint=data,
+        data_fingerprint=data_fingerprint,
         versions=versions,
     )
 
 
-def describe(job: Job) -> Manifest:
-    settings, task = job.settings, job.task
-    words, given = ["eval", "--task", settings.task], set()
+def job_manifest(job: Job) -> Manifest:
+    return new_manifest(job.settings, _command(job), len(job.samples), job.data_fingerprint)
+
+
+def _command(job: Job) -> list[str]:
+    """The command line that repeats the job. It leaves out what has its default."""
+    settings = job.settings
+    words, positional = ["eval", "--task", settings.task], set()
     if settings.task == "ask":
-        positional = [settings.task_options[key] for key in ("file", "question")]
-        words, given = ["ask", *positional], {"file", "question"}
+        positional = {"file", "question"}
+        words = ["ask", settings.task_options["file"], settings.task_options["question"]]
     words += ["--plugin", settings.plugin, "--model", str(settings.model)]
     flags = settings.model_dump(mode="json", exclude_defaults=True)
     flags["keep"] = None if settings.keep == job.probe.keep else settings.keep
@@ -49,12 +56,13 @@ def describe(job: Job) -> Manifest:
     for file in settings.load:
         words += ["--load", str(file)]
     words += option_words("-P", job.probe)
-    words += option_words("-T", task, given)
+    words += option_words("-T", job.task, positional)
     words += option_words("-M", job.checkpoint.adapter)
-    return new_manifest(settings, ["flowbench", *words], len(job.samples), job.data_fingerprint)
+    return ["flowbench", *words]
 
 
 def option_words(flag: str, plugin: Plugin, without: set[str] | None = None) -> Iterator[str]:
+    """The words of a command line that set the plugin's options, where they are not defaults."""
     changed: Mapping[str, Any] = plugin.model_dump(
         mode="json", exclude_defaults=True, exclude=without
     )
@@ -65,9 +73,9 @@ def option_words(flag: str, plugin: Plugin, without: set[str] | None = None) -> 
 
 
 def default_folder(manifest: Manifest) -> Path:
-    """The same for the same command and data, so that it resumes; another for any other."""
-    binding = (set(Settings.model_fields) - FREE) | {"data_fingerprint"}
-    digest = hashlib.sha256(manifest.model_dump_json(include=binding).encode()).hexdigest()
+    """A folder named for the settings and the data, so that the same command finds it again."""
+    identity = FIXED_SETTINGS | {"data_fingerprint"}
+    digest = hashlib.sha256(manifest.model_dump_json(include=identity).encode()).hexdigest()
     return Path("runs", folder_name(f"{manifest.plugin}-{manifest.task}-{digest[:6]}"))
 
 

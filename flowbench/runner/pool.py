@@ -22,14 +22,17 @@ class Pool(Protocol):
         """Get ready for a job. The model is loaded for the first, and kept for the others."""
 
     def results(self, orders: Iterable[Order]) -> Iterator[Result]:
-        """In the order of the batches."""
+        """Run the batches, and give their results in that order."""
 
     def close(self) -> None: ...
 
 
 class LocalPool:
+    """Runs the batches in this process, on the given model or on one that it loads."""
+
     def __init__(self, model: Model | None = None) -> None:
         self._model = model
+        self._worker: Worker | None = None
 
     def start(self, job: Job) -> ModelFacts:
         if self._model is None:
@@ -43,9 +46,10 @@ class LocalPool:
         return self._worker.facts()
 
     def results(self, orders: Iterable[Order]) -> Iterator[Result]:
+        if self._worker is None:
+            raise RuntimeError("The pool was not started.")
         for order in orders:
             yield from self._worker.process(*order)
 
     def close(self) -> None:
-        self._model = None
-        self.__dict__.pop("_worker", None)
+        self._model = self._worker = None

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from flowbench.errors import FlowbenchError, UsageError
 from flowbench.results.records import ModelFacts, Settings
@@ -18,10 +18,14 @@ from flowbench.runner.results import Result, new_record
 log = logging.getLogger("flowbench")
 ATTEMPTS = 2
 """A batch that kills so many workers is split; a single sample is recorded as failed."""
-Key = tuple[int, ...]
-"""Where a batch's results belong. The halves of a batch extend its key."""
-Entry = tuple[Key, Order, int]
-"""With the number of the attempt."""
+Place = tuple[int, ...]
+"""Where a batch's results belong in the output. The halves of batch (3,) are (3, 0) and (3, 1)."""
+
+
+class Attempt(NamedTuple):
+    place: Place
+    order: Order
+    number: int = 1
 
 
 class Replica:
@@ -51,8 +55,8 @@ class RayPool:
     def start(self, job: Job) -> ModelFacts:
         self._job = job
         if not self._actors:
-            self._factory = self._connect(job.settings)
-            self._actors = [self._factory.remote() for _ in range(self._count)]
+            self._replica_class = self._connect(job.settings)
+            self._actors = [self._replica_class.remote() for _ in range(self._count)]
         first, *others = [_get(started) for started in list(map(self._start, self._actors))]
         if any(facts != first for facts in others):
             raise FlowbenchError("The workers differ in weights or dtype. Give --dtype.")
@@ -62,34 +66,37 @@ class RayPool:
     def results(self, orders: Iterable[Order]) -> Iterator[Result]:
         import ray
 
-        queue: deque[Entry] = deque(((number,), order, 1) for number, order in enumerate(orders))
+        queue = deque(Attempt((index,), order) for index, order in enumerate(orders))
         idle = list(self._actors)
-        busy: dict[Any, tuple[Any, Entry]] = {}
-        finished: dict[Key, list[Result]] = {}
+        busy: dict[Any, tuple[Any, Attempt]] = {}
+        finished: dict[Place, list[Result]] = {}
         while queue or busy:
             while queue and idle:
-                actor, entry = idle.pop(), queue.popleft()
-                busy[actor.process.remote(entry[1])] = actor, entry
+                actor, attempt = idle.pop(), queue.popleft()
+                busy[actor.process.remote(attempt.order)] = actor, attempt
             [ready], _ = ray.wait(list(busy))
-            actor, (key, (batch, done), attempt) = busy.pop(ready)
+            actor, (place, (batch, done), number) = busy.pop(ready)
             try:
-                finished[key] = _get(ready)
-            except _Died:
+                finished[place] = _get(ready)
+            except _WorkerDied:
                 log.warning("A worker died. Its samples are run again on a new one.")
                 actor = self._replace(actor)
-                if attempt < ATTEMPTS:
-                    queue.appendleft((key, (batch, done), attempt + 1))
+                if number < ATTEMPTS:
+                    queue.appendleft(Attempt(place, (batch, done), number + 1))
                 elif len(batch) > 1:
                     halves = batch[: len(batch) // 2], batch[len(batch) // 2 :]
-                    queue.extendleft(((*key, n), (halves[n], done), attempt) for n in (1, 0))
+                    queue.extendleft(
+                        Attempt((*place, n), (halves[n], done), number) for n in (1, 0)
+                    )
                 elif (sample := self._job.samples[batch[0]]).id not in done:
-                    finished[key] = [Result(new_record(sample, error="It kills its worker."))]
+                    finished[place] = [Result(new_record(sample, error="It kills its worker."))]
             idle.append(actor)
-            open_keys = [entry[0] for _, entry in busy.values()]
-            open_keys += [entry[0] for entry in islice(queue, 2 * self._count)]
-            for key in sorted(finished):
-                if all(key < other for other in open_keys):
-                    yield from finished.pop(key)
+            # Results wait for all earlier batches. Retries stand at the front of the queue.
+            pending = [attempt.place for _, attempt in busy.values()]
+            pending += [attempt.place for attempt in islice(queue, 2 * self._count)]
+            for place in sorted(finished):
+                if all(place < other for other in pending):
+                    yield from finished.pop(place)
 
     def close(self) -> None:
         self._actors.clear()
@@ -117,12 +124,12 @@ class RayPool:
         return actor.start.remote(self._job.settings, self._job.data_fingerprint)
 
     def _replace(self, dead: Any) -> Any:
-        actor = self._actors[self._actors.index(dead)] = self._factory.remote()
+        actor = self._actors[self._actors.index(dead)] = self._replica_class.remote()
         _get(self._start(actor))
         return actor
 
 
-class _Died(FlowbenchError):
+class _WorkerDied(FlowbenchError):
     pass
 
 
@@ -135,4 +142,4 @@ def _get(reference: Any) -> Any:
     except ray.exceptions.RayTaskError as error:
         raise error.cause from None
     except ray.exceptions.RayError as error:
-        raise _Died(f"A worker died while it loaded the model: {error}") from None
+        raise _WorkerDied(f"A worker died while it loaded the model: {error}") from None

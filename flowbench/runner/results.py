@@ -10,15 +10,15 @@ from flowbench.inputs.media import Clip
 from flowbench.inputs.sample import BoxUnits, Sample
 from flowbench.results.records import Preview, Record
 
-PREVIEW_SIDE = {False: 640, True: 384}
-"""Of a picture, and of a video's frame."""
+PICTURE_SIDE, FRAME_SIDE = 640, 384
+"""The longest side of a preview, in pixels: of a picture, and of a video's frame."""
 
 
 @dataclass(frozen=True)
 class Result:
     record: Record
     files: dict[str, bytes] = field(default_factory=dict)
-    """By their paths in the run folder."""
+    """The sample's previews and arrays, by their paths in the run folder."""
     seconds: dict[str, float] = field(default_factory=dict)
     box_units: BoxUnits | None = None
 
@@ -44,7 +44,7 @@ def previews(sample: Sample, clips: Sequence[Clip]) -> tuple[list[Preview], dict
         names = [f"media/{_digest(media.key)}-{index}.jpg" for index in range(len(clip.frames))]
         for name, frame in zip(names, clip.frames, strict=True):
             small, content = frame.copy(), io.BytesIO()
-            small.thumbnail((PREVIEW_SIDE[clip.is_video],) * 2)
+            small.thumbnail((FRAME_SIDE if clip.is_video else PICTURE_SIDE,) * 2)
             small.save(content, "JPEG", quality=85)
             files[name] = content.getvalue()
         name = media.file.name if media.file else ""

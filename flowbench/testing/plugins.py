@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from flowbench.api import publish
+from flowbench.host.overview import checked_overview
 from flowbench.host.probe import Probe
 from flowbench.host.task import Task
 from flowbench.inputs.sample import Sample
@@ -39,20 +41,23 @@ def check_probe(probe: Probe, model: Model, samples: Sequence[Sample]) -> list[R
     """It runs, sums up and draws, and its answers do not depend on the samples' order."""
     require(probe, model.checkpoint)
     settings = Settings(plugin=probe.name, task="check", model=model.checkpoint.source)
-    found = []
+    by_order = []
     for order in (list(samples), list(samples)[::-1]):
         with TemporaryDirectory() as folder:
             job = Job(settings, probe, Task(), model.checkpoint, order)
-            run = run_job(job, LocalPool(model), Path(folder), quiet=True)
+            run = publish(run_job(job, LocalPool(model), Path(folder), quiet=True))
             _expect(not run.summary.n_failed and run.probed, " ".join(run.summary.notes))
-            probe.summarise(run)
+            probe.summarise(run)  # for the traceback of a fault
+            _, faults = checked_overview(probe, run)
+            _expect(not faults, " ".join(faults))
             for record in run.probed:
                 probe.view(run, record)
-        found.append(run.samples)
-    for first, second in zip(found[0], found[1][::-1], strict=True):
+        by_order.append(run.samples)
+    forwards, backwards = by_order
+    for first, second in zip(forwards, reversed(backwards), strict=True):
         same = (first.prediction, first.conditions) == (second.prediction, second.conditions)
         _expect(same, f"{first.id}: its answers depend on the other samples, or on chance")
-    return found[0]
+    return forwards
 
 
 def _expect(condition: object, fault: str) -> None:

@@ -101,7 +101,13 @@ def varied(run_of):
     kinds = [
         {"baseline": right, **dict(right)},
         {"baseline": wrong, **dict(right)},
-        {"baseline": right, **dict(wrong), "prediction": "Zebra", "unreadable": True},
+        {
+            "baseline": right,
+            **dict(wrong),
+            "prediction": "Zebra",
+            "unreadable": True,
+            "cut_off": True,
+        },
         {"baseline": None, **dict(Answer()), "probe": None, "error": "It broke."},
     ]
     run.samples = [
@@ -120,6 +126,7 @@ def test_filters_search_keys_and_links(visit, varied):
         "fixed": 1,
         "broken": 1,
         "unreadable": 1,
+        "cut off": 1,
         "failed": 1,
         "all": 4,
     }.items():
@@ -133,6 +140,7 @@ def test_filters_search_keys_and_links(visit, varied):
     page.keyboard.type("zebra")
     expect(page.locator("#list li")).to_have_count(1)
     assert page.url.endswith("#sample/0-1")
+    expect(page.locator(".replies")).to_contain_text("cut off")
 
 
 def test_a_small_page_says_so_and_keeps_the_samples_that_changed(visit, varied, tmp_path):

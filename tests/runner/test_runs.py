@@ -11,6 +11,7 @@ import torch
 import flowbench
 from flowbench import Curves, FlowbenchError, Overview, Series, UsageError
 from flowbench.runner.folder import open_folder
+from flowbench.runner.pool import LocalPool
 from flowbench_plugins.probes import Aif
 from support import ROOT, questions, write_lines
 
@@ -149,6 +150,7 @@ def test_a_run_in_which_everything_fails_stops_early(evaluate, tmp_path):
     with pytest.raises(FlowbenchError, match=r"Stopped early.* no picture at"):
         evaluate(data=write_lines(tmp_path / "none.jsonl", rows))
     assert flowbench.load_run(tmp_path / "run").summary.n == 8
+    assert (tmp_path / "run/report.html").exists()
 
 
 def test_out_of_memory_halves_the_batch_and_then_the_chunks(evaluate, tiny_folder, tmp_path):
@@ -255,3 +257,41 @@ def test_half_a_character_in_the_data_is_named_before_anything_is_written(evalua
     with pytest.raises(FlowbenchError, match="'cut' has half a character"):
         evaluate(data=write_lines(evaluate.data, [row]))
     assert not (tmp_path / "run").exists()
+
+
+def test_a_finished_run_gets_its_summary_and_page_back_without_the_model(evaluate, monkeypatch):
+    first = evaluate("baseline", limit=2)
+    page = first.folder / "report.html"
+    written = page.stat().st_mtime_ns
+    monkeypatch.setattr(LocalPool, "start", None)
+    assert evaluate("baseline", limit=2).samples == first.samples
+    assert page.stat().st_mtime_ns == written
+
+    (first.folder / "summary.json").write_text("{")
+    page.unlink()
+    again = evaluate("baseline", limit=2)
+    assert (again.summary.metrics, again.summary.notes) == (first.summary.metrics, [])
+    assert page.exists()
+
+
+def test_the_folder_is_still_locked_while_its_report_is_written(evaluate, monkeypatch):
+    def write_report(runs, out):
+        with open_folder(out):
+            pass
+
+    monkeypatch.setattr("flowbench.api.write_report", write_report)
+    with pytest.raises(FlowbenchError, match="Another run is writing"):
+        evaluate("baseline", limit=1)
+
+
+@pytest.mark.parametrize("name", [".lock", "media", "arrays", "samples.jsonl"])
+def test_a_resumed_run_writes_through_no_link(evaluate, tmp_path, name):
+    folder, outside = evaluate(limit=1).folder, tmp_path / "outside"
+    (folder / "samples.jsonl").write_text("")
+    (folder / name).touch()
+    (folder / name).rename(tmp_path / "moved")
+    outside.mkdir()
+    (folder / name).symlink_to(outside if name in ("media", "arrays") else outside / "file")
+    with pytest.raises(FlowbenchError, match="leads out of its folder"):
+        evaluate(limit=1)
+    assert list(outside.iterdir()) == []

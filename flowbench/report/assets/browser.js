@@ -7,6 +7,7 @@ const FILTERS = {
   fixed: (answer) => answer.change === "fixed",
   broken: (answer) => answer.change === "broken",
   unreadable: (answer) => answer.unreadable,
+  "cut off": (answer) => answer.cut_off,
   failed: (answer) => answer.error,
 };
 const MARKS = { failed: "!", fixed: "↑", broken: "↓", unreadable: "?", right: "✓", wrong: "✗" };
@@ -16,9 +17,10 @@ const browser = { filter: "all", matches: [], listed: 0, current: null };
 // Two tasks in one report may use the same id.
 const keyOf = (sample) => (sample.answers[0].run ? `${sample.answers[0].run}/` : "") + encodeURIComponent(sample.id);
 
-function badge(answer) {
+function badges(answer) {
   const kind = Object.keys(MARKS).find((name) => FILTERS[name](answer));
-  return kind && el(`span.badge.${kind}`, {}, `${MARKS[kind]} ${kind}`);
+  const cutOff = answer.cut_off && el("span.badge", { title: "The token limit ended this reply." }, "… cut off");
+  return el("span", {}, kind && el(`span.badge.${kind}`, {}, `${MARKS[kind]} ${kind}`), cutOff);
 }
 
 function searchable(sample) {
@@ -42,7 +44,7 @@ function listUpTo(count) {
   for (const sample of browser.matches.slice(browser.listed, count)) {
     byId("list").append(el("li", { onclick: () => go(sample), ariaCurrent: sample === browser.current },
       el("div", {}, sample.prompt.split("\n")[0] || sample.id),
-      el("div.quiet", {}, sample.answers.map(badge), sample.answers[0].prediction),
+      el("div.quiet", {}, sample.answers.map(badges), sample.answers[0].prediction),
     ));
   }
   browser.listed = byId("list").children.length;
@@ -52,7 +54,7 @@ function replies(sample, card) {
   const row = (name, answer) => el("tr", {},
     el("th", {}, name),
     el("td", {}, answer.error ?? (answer.prediction || el("span.quiet", {}, "(empty)"))),
-    el("td.number", {}, badge(answer), answer.score !== undefined && el("span.interval", {}, `score ${short(answer.score)}`)),
+    el("td.number", {}, badges(answer), answer.score !== undefined && el("span.interval", {}, `score ${short(answer.score)}`)),
   );
   const rows = sample.answers.flatMap((answer) => [
     answer.baseline && row("baseline", answer.baseline),

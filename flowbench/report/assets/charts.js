@@ -3,6 +3,8 @@
 // Okabe and Ito's colours, with a dash each, for colour-blind readers.
 const COLOURS = ["#1f8ad1", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"];
 const DASHES = ["solid", "dash", "dashdot", "dot"];
+// A line with no more points than this shows each of them.
+const FEW_POINTS = 8;
 const drawings = new WeakMap();
 const watcher = new IntersectionObserver(
   (entries) => entries.filter((entry) => entry.isIntersecting).forEach(({ target }) => {
@@ -57,11 +59,12 @@ matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () =>
 function curves(piece) {
   const traces = piece.series.flatMap((series, index) => {
     const color = COLOURS[index % COLOURS.length];
+    const x = series.x ?? piece.x;
     const shared = { mode: "lines", legendgroup: `${index}` };
     const line = { color, width: 2, dash: DASHES[index % DASHES.length] };
     const band = series.low && {
       ...shared,
-      x: [...piece.x, ...[...piece.x].reverse()],
+      x: [...x, ...[...x].reverse()],
       y: [...series.high, ...[...series.low].reverse()],
       fill: "toself",
       fillcolor: `${color}26`,
@@ -69,7 +72,8 @@ function curves(piece) {
       hoverinfo: "skip",
       showlegend: false,
     };
-    return [band, { ...shared, x: piece.x, y: series.y, name: plain(series.name), line }].filter(Boolean);
+    const mode = x.length <= FEW_POINTS ? "lines+markers" : "lines";
+    return [band, { ...shared, mode, x, y: series.y, name: plain(series.name), line }].filter(Boolean);
   });
   const shapes = piece.marks.map((x, index) => ({
     type: "line", x0: x, x1: x, y0: 0, y1: 1, yref: "paper",

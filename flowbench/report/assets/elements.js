@@ -3,7 +3,7 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const byId = (id) => document.getElementById(id);
 const stored = (number) => JSON.parse(byId(`store-${number}`).textContent);
-const short = (value) => String(Number(value.toPrecision(3)));
+const short = (value) => (Number.isFinite(value) ? String(Number(value.toPrecision(3))) : "undefined");
 const warm = (share) => `rgba(230, 130, 0, ${0.8 * share})`;
 
 function el(name, properties = {}, ...children) {
@@ -91,7 +91,16 @@ function body(piece, sample) {
   return piece.kind === "grid" && piece.text ? wordGrid(piece) : chart(piece);
 }
 
-// A card for each piece; curves that name one figure share a card.
+// A piece comes from a plugin. A fault in it must not cost the rest of the page.
+function bodyOrFault(piece, sample) {
+  try {
+    return body(piece, sample);
+  } catch (error) {
+    return el("p.note", {}, `This piece could not be drawn: ${error.message}`);
+  }
+}
+
+// A card for each piece; charts that name one figure share a card.
 function cards(pieces, sample) {
   const figures = new Map();
   for (const piece of pieces) {
@@ -99,14 +108,14 @@ function cards(pieces, sample) {
     figures.set(key, [...(figures.get(key) ?? []), piece]);
   }
   const titled = (piece) =>
-    [el("h3", {}, piece.title), body(piece, sample), piece.caption && el("p.quiet", {}, piece.caption)];
+    [el("h3", {}, piece.title), bodyOrFault(piece, sample), piece.caption && el("p.quiet", {}, piece.caption)];
   return [...figures.values()].map((panels) => {
     const [first] = panels;
     if (first.figure) {
       const all = panels.map((panel) => el("div", {}, titled(panel)));
       return el("section.card.wide", {}, el("h3", {}, first.figure), el("div.panels", {}, all));
     }
-    const wide = first.words || first.text || first.columns?.length > 6 ||
+    const wide = first.words || first.text || first.columns?.length > (first.kind === "table" ? 5 : 6) ||
       (first.kind === "overlay" && sample?.media.flatMap((media) => media.frames).length > 1);
     return el(wide ? "section.card.wide" : first.kind === "grid" ? "section.card.grid" : "section.card", {}, titled(first));
   });

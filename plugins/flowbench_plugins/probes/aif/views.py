@@ -42,8 +42,8 @@ def overview(run: Run, ratios: Sequence[float]) -> Overview:
     if swept:
         groups = [record.group for record in swept]
         answers = [[r.baseline or r, *(r.conditions[name] for name in names)] for r in swept]
-        right = [[100 * bool(answer.correct) for answer in row] for row in answers]
-        unread = [[100 * answer.unreadable for answer in row] for row in answers]
+        right = [[bool(answer.correct) for answer in row] for row in answers]
+        unread = [[answer.unreadable for answer in row] for row in answers]
         oracle = statistics.share([any(row[1:]) for row in right], groups)
         values["oracle"] = asdict(oracle)
         pieces += [
@@ -51,8 +51,14 @@ def overview(run: Run, ratios: Sequence[float]) -> Overview:
                 title="Answers by mask ratio",
                 x=[0, *ratios],
                 series=[
-                    Series.of("right", statistics.means(right, groups), floor=0),
-                    Series.of("unreadable", statistics.means(unread, groups), floor=0),
+                    Series.of(
+                        name,
+                        [
+                            statistics.share(flags, groups).percent
+                            for flags in zip(*rows, strict=True)
+                        ],
+                    )
+                    for name, rows in (("right", right), ("unreadable", unread))
                 ],
                 x_label="Share of patches masked",
                 y_label="Samples (%)",

@@ -140,17 +140,19 @@ def first_tokens(model: flowbench.Model, names: Sequence[str]) -> list[int]:
 
 
 def _curves(found: dict[str, Any], groups: list[str], critical: int | None = None) -> list[Piece]:
-    def line(name: str, rows: Any) -> Series:
-        return Series.of(name, statistics.means(rows, groups))
+    def shares(name: str, rows: Any) -> Series:
+        by_layer = np.clip(rows, 0, 1).T  # a sum of probabilities may round to above 1
+        return Series.of(name, [statistics.share(layer, groups).percent for layer in by_layer])
 
+    cosines = [mean.within(-1, 1) for mean in statistics.means(found["cosine"], groups)]
     layers = [float(layer) for layer in range(found["cosine"].shape[1])]
     return [
         Curves(
             title="Semantic tracing",
             x=layers,
             series=[
-                line("correspondence rate", 100 * found["correspondence"]),
-                line("answer probability", 100 * found["probability"]),
+                shares("correspondence rate", found["correspondence"]),
+                shares("answer probability", found["probability"]),
             ],
             x_label="Layer",
             y_label="Over the object's tokens (%)",
@@ -159,7 +161,7 @@ def _curves(found: dict[str, Any], groups: list[str], critical: int | None = Non
         Curves(
             title="Alignment with the name",
             x=layers,
-            series=[line("object tokens", found["cosine"])],
+            series=[Series.of("object tokens", cosines)],
             x_label="Layer",
             y_label="Cosine with the name's embedding",
             marks=[] if critical is None else [critical],

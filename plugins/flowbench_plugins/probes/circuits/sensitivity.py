@@ -78,7 +78,9 @@ class Sensitivity(Probe):
                 x=layers.tolist(),
                 series=[
                     Series.of(
-                        keys, statistics.means([r.found[measure][keys] for r in records], groups)
+                        keys,
+                        statistics.means([r.found[measure][keys] for r in records], groups),
+                        floor=0,
                     )
                     for keys in KEYS
                 ],

@@ -102,7 +102,8 @@ class FlowViews:
             Series.of(flow, statistics.means(curves[:, index], groups), floor=-100)
             for index, flow in enumerate(self.flows)
         ]
-        caption = f"n = {len(samples)}; bands are 95% intervals."
+        has_bands = any(line.low for line in series)
+        caption = f"n = {len(samples)}{'; bands are 95% intervals' if has_bands else ''}."
         return self._curves(title, series, figure=figure, caption=caption, headline=not figure)
 
     def _words(self, by_word: dict[str, list[Floats]]) -> list[Piece]:

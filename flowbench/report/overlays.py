@@ -1,0 +1,81 @@
+"""A sample's pictures or frames with patches painted over them, as a figure for a paper."""
+
+import math
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.collections import PolyCollection
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from numpy.typing import NDArray
+from PIL import Image
+
+from flowbench.report.figures import STYLE, saved_as
+from flowbench.results.pieces import Overlay, Shading
+from flowbench.results.records import Record
+from flowbench.results.run import Run
+
+MOST_FRAMES, MOST_COLUMNS = 8, 5
+HIGHLIGHT = "#E69F00"
+
+
+class _Frame(NamedTuple):
+    media: int
+    number: int
+
+
+def draw_overlay(overlay: Overlay, record: Record, run: Run) -> bytes:
+    """A PNG with a row for each shading and a column for each frame."""
+    frames = [
+        _Frame(media, number)
+        for media, preview in enumerate(record.media)
+        for number in range(len(preview.files))
+    ]
+    frames = frames[:: math.ceil(len(frames) / MOST_FRAMES)]
+    rows, columns = len(overlay.shadings), len(frames)
+    if len(frames) == 1:  # one picture's shadings stand side by side
+        rows, columns = math.ceil(rows / MOST_COLUMNS), min(rows, MOST_COLUMNS)
+    width, height = record.media[0].size
+    size = 2.4 * columns, (2.4 * min(max(height / width, 0.3), 2) + 0.3) * rows
+    patches = np.array(overlay.patches)
+    with matplotlib.rc_context(STYLE):
+        figure = Figure(figsize=size, layout="constrained")
+        for row, shading in enumerate(overlay.shadings):
+            for column, frame in enumerate(frames):
+                axes = figure.add_subplot(rows, columns, row * len(frames) + column + 1)
+                axes.set_title("" if column else shading.name, loc="left")
+                _draw_frame(axes, frame, record, run)
+                _shade(axes, frame, patches, shading)
+        return saved_as(figure, "png", dpi=130)
+
+
+def _draw_frame(axes: Any, frame: _Frame, record: Record, run: Run) -> None:
+    """The picture, with the boxes of the object that the question is about."""
+    preview = record.media[frame.media]
+    with Image.open(run.file(preview.files[frame.number])) as picture:
+        axes.imshow(picture, extent=(0, preview.size[0], preview.size[1], 0))
+    axes.set_axis_off()
+    for region in record.regions:
+        if (region.media, region.frame) == frame:
+            x1, y1, x2, y2 = region.box
+            axes.add_artist(
+                Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, color="white", zorder=2)
+            )
+
+
+def _shade(axes: Any, frame: _Frame, patches: NDArray[Any], shading: Shading) -> None:
+    """Paint the frame's finest grid. `patches` is [patches, 8], as in `Overlay.patches`."""
+    media, first_frame, last_frame, grid = patches[:, :4].astype(int).T
+    shown = (media == frame.media) & (first_frame <= frame.number) & (frame.number <= last_frame)
+    if shown.any():
+        shown &= grid == np.bincount(grid[shown]).argmax()
+    if shading.values is None:
+        shown &= np.isin(np.arange(len(patches)), shading.chosen or [])
+        look: Any = {"facecolor": "black" if shading.hide else HIGHLIGHT}
+    else:
+        look = {"array": np.array(shading.values)[shown], "cmap": "viridis"}
+    boxes = patches[shown, 4:]
+    corners = [[(x1, y1), (x2, y1), (x2, y2), (x1, y2)] for x1, y1, x2, y2 in boxes]
+    alpha = 0.85 if shading.hide else 0.55
+    axes.add_collection(PolyCollection(corners, alpha=alpha, linewidth=0, **look), autolim=False)
