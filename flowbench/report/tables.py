@@ -16,6 +16,8 @@ def counts(run: Run) -> str:
     """One line on how many samples the run has, and whether that is all."""
     summary, manifest = run.summary, run.manifest
     if manifest.model is None:
+        if summary.complete and manifest.data is None:  # the file may be all that was read
+            return f"{summary.n} answered."
         return f"{summary.n} of {manifest.n_planned} answered."
     line = (
         f"{summary.n} seen, {summary.n_kept} kept (--keep {manifest.keep}), "

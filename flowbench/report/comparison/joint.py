@@ -12,14 +12,14 @@ from flowbench.results.run import Run
 
 
 def joint_pieces(runs: Sequence[Run], metrics: Sequence[str] = ()) -> list[Piece]:
-    pieces: list[Piece]
+    """The table of values, then the figures, then the long tables."""
     try:
         comparisons = compare_runs(runs, metrics)
     except UsageError:
         raise
     except FlowbenchError as error:  # runs with nothing in common still stand side by side
-        pieces = [Table(title="No comparison", caption=str(error), columns=[], rows=[])]
-    else:
-        sweeps = [chart for comparison in comparisons for chart in sweep_charts(comparison)]
-        pieces = [*comparison_tables(comparisons), *sweeps]
-    return [*pieces, *joint_curves(runs)]
+        reason = Table(title="No comparison", caption=str(error), columns=[], rows=[])
+        return [reason, *joint_curves(runs)]
+    sweeps = [chart for comparison in comparisons for chart in sweep_charts(comparison)]
+    values, *details = comparison_tables(comparisons)
+    return [values, *sweeps, *joint_curves(runs), *details]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from pathlib import Path
 
 from flowbench.report.comparison.settings import (
     MODEL,
@@ -47,10 +48,16 @@ def method_names(runs: Sequence[Run], benchmarks: Sequence[Hashable]) -> list[st
     for twins in _twins(zip(map(tuple, parts), benchmarks, strict=True)):
         _add_settings([runs[i] for i in twins], [parts[i] for i in twins], ("-T", ""))
     for twins in _twins(zip(map(tuple, parts), benchmarks, strict=True)):
-        folders = distinct_tails([str(runs[i].folder.resolve()) for i in twins])
-        for index, folder in zip(twins, folders, strict=True):
-            parts[index].append(folder)
+        folders = distinct_tails([str(_method_folder(runs[i])) for i in twins])
+        for number, (index, folder) in enumerate(zip(twins, folders, strict=True), start=1):
+            parts[index].append(folder if folders.count(folder) == 1 else f"{folder} ({number})")
     return [", ".join(name) or label for name, label in zip(parts, labels, strict=True)]
+
+
+def _method_folder(run: Run) -> Path:
+    """The run's folder, or OUT where that is OUT/TASK, which the method's other tasks share."""
+    folder = run.folder.resolve()
+    return folder.parent if folder.name == run.manifest.task else folder
 
 
 def _add_settings(runs: Sequence[Run], names: Sequence[list[str]], flags: Sequence[str]) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from flowbench.report.comparison.results import Comparison, Method
 from flowbench.report.comparison.settings import (
     DATA,
+    MODEL,
     SAMPLE_COUNTS,
     Setting,
     differing_settings,
@@ -57,7 +58,7 @@ def _swept_option(methods: Sequence[Method]) -> tuple[Setting, list[Any]] | None
     differing = differing_settings([method.run for method in methods])
     # These only say where the samples came from, and all runs are scored on the same ones.
     options = [setting for setting in differing if setting not in (*SAMPLE_COUNTS, DATA)]
-    if len(options) != 1:
+    if len(options) != 1 or options == [MODEL]:
         return None
     values = list(differing[options[0]].values())
     return (options[0], values) if len(set(map(repr, values))) == len(methods) else None

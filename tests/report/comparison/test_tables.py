@@ -97,6 +97,16 @@ def test_methods_on_several_splits_of_one_task_get_a_column_for_each(rows_of, tm
     assert float(rows["vcd"]["pope (split=popular) f1 (%)"]) == 100
 
 
+def test_runs_with_equal_settings_are_named_by_their_folders_across_tasks(rows_of, tmp_path):
+    runs = [
+        saying(tmp_path / name / task, FIRST, pictures, task=task)
+        for name in ("monday", "friday")
+        for task, pictures in (("pope", range(8)), ("custom", range(8, 16)))
+    ]
+    assert list(rows_of(*runs)[0]) == ["monday", "friday"]
+    assert list(rows_of(runs[0], runs[0])[0]) == ["monday (1)", "monday (2)"]
+
+
 def test_without_its_task_the_mean_score_is_not_called_accuracy(rows_of, tmp_path):
     runs = (saying(tmp_path / n, said, task="absent") for n, said in (("a", FIRST), ("b", SECOND)))
     rows, err = rows_of(*runs)
