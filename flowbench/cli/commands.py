@@ -17,10 +17,7 @@ def evaluate(task: list[str], data: list[str], task_options: list[str], **argume
     from flowbench.api import evaluate_tasks
 
     names = _split_at_commas(task)
-    folders, options = (
-        _data_by_task(names, data),
-        _options_by_task(names, parse_options(task_options)),
-    )
+    folders, options = _data_by_task(names, data), _options_by_task(names, task_options)
     tasks = [(name, folders.get(name), options[name]) for name in names]
     return _show(evaluate_tasks(tasks, quiet=False, **_with_parsed_options(arguments)))
 
@@ -98,11 +95,7 @@ def lmms_tasks(data: list[str], task_options: list[str], load: list[Path]) -> in
 
     plugins = registry(*load).tasks
     names = [name for name in plugins.names if plugins[name].is_benchmark]
-    print(
-        write_tasks(
-            _data_by_task(names, data), _options_by_task(names, parse_options(task_options)), load
-        )
-    )
+    print(write_tasks(_data_by_task(names, data), _options_by_task(names, task_options), load))
     return 0
 
 
@@ -151,8 +144,9 @@ def _data_by_task(names: Sequence[str], given: Iterable[str]) -> dict[str, Path]
     return folders
 
 
-def _options_by_task(names: Sequence[str], options: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+def _options_by_task(names: Sequence[str], pairs: Iterable[str]) -> dict[str, dict[str, Any]]:
     """KEY is for every task, and TASK.KEY for one."""
+    options = parse_options(pairs)
     by_task: dict[str, dict[str, Any]] = {name: {} for name in names}
     for key in sorted(options, key=lambda key: "." in key):
         name, _, option = key.rpartition(".")

@@ -31,9 +31,7 @@ FEW_POINTS = 8
 Chart = Curves | Bars | Grid
 
 
-def draw_charts(
-    panels: Sequence[Chart],
-) -> dict[str, bytes]:
+def draw_charts(panels: Sequence[Chart]) -> dict[str, bytes]:
     """One figure, as "png" and as "pdf"."""
     columns = len(panels) if len(panels) <= 4 else 3 if len(panels) in (6, 9) else 5
     rows = math.ceil(len(panels) / columns)

@@ -51,14 +51,8 @@ def overview(run: Run, ratios: Sequence[float]) -> Overview:
                 title="Answers by mask ratio",
                 x=[0, *ratios],
                 series=[
-                    Series.of(
-                        name,
-                        [
-                            statistics.share(flags, groups).percent
-                            for flags in zip(*rows, strict=True)
-                        ],
-                    )
-                    for name, rows in (("right", right), ("unreadable", unread))
+                    Series.of("right", _share_by_ratio(right, groups)),
+                    Series.of("unreadable", _share_by_ratio(unread, groups)),
                 ],
                 x_label="Share of patches masked",
                 y_label="Samples (%)",
@@ -72,6 +66,11 @@ def overview(run: Run, ratios: Sequence[float]) -> Overview:
             ),
         ]
     return Overview(values, pieces)
+
+
+def _share_by_ratio(flags: list[list[bool]], groups: list[str]) -> list[Estimate]:
+    """In percent, from [samples, ratios]."""
+    return [statistics.share(column, groups).percent for column in zip(*flags, strict=True)]
 
 
 def sample(run: Run, record: Record, ratios: Sequence[float]) -> list[Piece]:
