@@ -47,8 +47,8 @@ def overview(run: Run, ratios: Sequence[float], rule: str | None) -> Overview:
     if swept:
         groups = [record.group for record in swept]
         answers = [[r.baseline or r, *(r.conditions[name] for name in names)] for r in swept]
-        right = [[100 * bool(answer.correct) for answer in row] for row in answers]
-        unread = [[100 * answer.unreadable for answer in row] for row in answers]
+        right = [[bool(answer.correct) for answer in row] for row in answers]
+        unread = [[answer.unreadable for answer in row] for row in answers]
         oracle = statistics.share([any(row[1:]) for row in right], groups)
         values["oracle"] = asdict(oracle)
         pieces += [
@@ -56,8 +56,8 @@ def overview(run: Run, ratios: Sequence[float], rule: str | None) -> Overview:
                 title="Answers by mask ratio",
                 x=[0, *ratios],
                 series=[
-                    Series.of("right", statistics.means(right, groups), floor=0),
-                    Series.of("unreadable", statistics.means(unread, groups), floor=0),
+                    Series.of("right", _share_by_ratio(right, groups)),
+                    Series.of("unreadable", _share_by_ratio(unread, groups)),
                 ],
                 x_label="Share of patches masked",
                 y_label="Samples (%)",
@@ -113,6 +113,11 @@ def _object_patches(records: Sequence[Record]) -> tuple[dict[str, Any], Table]:
         rows=rows,
         headline=True,
     )
+
+
+def _share_by_ratio(flags: list[list[bool]], groups: list[str]) -> list[Estimate]:
+    """In percent, from [samples, ratios]."""
+    return [statistics.share(column, groups).percent for column in zip(*flags, strict=True)]
 
 
 def sample(run: Run, record: Record, ratios: Sequence[float]) -> list[Piece]:
