@@ -29,27 +29,33 @@ class Patches:
     Grids are numbered across the whole sample.
     """
 
+    @classmethod
+    def none(cls) -> Self:
+        """The patches of a prompt without media."""
+        empty = np.zeros((0, 4), dtype=int)
+        return cls(empty[:, 0], empty[:, 0], empty[:, :2], empty, empty[:, :3])
+
     def __len__(self) -> int:
         return len(self.position)
 
     def overlapping(self, regions: Iterable[Region]) -> NDArray[np.bool_]:
         """[patches]: which share some area with one of the regions."""
-        found = np.zeros(len(self), dtype=bool)
+        overlaps = np.zeros(len(self), dtype=bool)
         for region in regions:
             start = np.maximum(self.box[:, :2], region.box[:2])
             end = np.minimum(self.box[:, 2:], region.box[2:])
             shown = (self.frames[:, 0] <= region.frame) & (region.frame <= self.frames[:, 1])
-            found |= (self.media == region.media) & shown & (end - start > 1e-6).all(axis=1)
-        return found
+            overlaps |= (self.media == region.media) & shown & (end - start > 1e-6).all(axis=1)
+        return overlaps
 
     def grown(self, chosen: NDArray[np.bool_], rings: int) -> NDArray[np.bool_]:
         """[patches]: the chosen ones, and `rings` rings of 8-neighbours on their grids."""
-        found = chosen.copy()
+        grown = chosen.copy()
         for grid in np.unique(self.cell[chosen, 0]):
-            here = self.cell[:, 0] == grid
-            steps = np.abs(self.cell[here, None, 1:] - self.cell[here & chosen, 1:]).max(axis=-1)
-            found[here] = steps.min(axis=1) <= rings
-        return found
+            on_grid = self.cell[:, 0] == grid
+            offsets = self.cell[on_grid, None, 1:] - self.cell[on_grid & chosen, 1:]
+            grown[on_grid] = np.abs(offsets).max(axis=-1).min(axis=1) <= rings
+        return grown
 
     def table(self) -> NDArray[np.float32]:
         """[patches, 8], as an `Overlay` takes them."""
@@ -70,13 +76,17 @@ class View:
     xs: NDArray[Any]
     """[columns, 2]: each column's extent in the original's pixels."""
     ys: NDArray[Any]
+    """[rows, 2]: each row's extent."""
     frames: tuple[int, int] = (0, 0)
+    """The first and last frame that its patches show."""
     tile: int | None = None
     """The side of a square tile, where patches come tile by tile and not row by row."""
     before_tile: int = 0
-    """Placeholders that stand for no pixels, before each tile; after each row; after all."""
+    """How many placeholders that stand for no pixels come before each tile, as a class token."""
     after_row: int = 0
+    """How many come after each row, as a newline."""
     after: int = 0
+    """How many come after the whole grid."""
 
     @classmethod
     def stretched(cls, size: tuple[int, int], rows: int, columns: int, **order: Any) -> Self:
@@ -84,7 +94,7 @@ class View:
         return cls(strip(columns, size[0]), strip(rows, size[1]), **order)
 
     def order(self) -> NDArray[Any]:
-        """For each placeholder, its row-major cell, or -1."""
+        """[placeholders]: the row-major cell of each, or -1 if it stands for no pixels."""
         cells = np.arange(len(self.ys) * len(self.xs)).reshape(len(self.ys), -1)
         if self.tile is not None:
             tiles = cells.reshape(-1, self.tile, len(self.xs) // self.tile, self.tile)
@@ -106,8 +116,8 @@ class Layout:
 
     @classmethod
     def of(cls, placeholders: NDArray[Any], media: Sequence[Sequence[View]]) -> Self:
-        """Deal the placeholders' positions out to the views of each of the media, in order."""
-        views = [(index, view) for index, own in enumerate(media) for view in own]
+        """Give the placeholders' positions, in order, to the views of each of the media."""
+        views = [(index, view) for index, its_views in enumerate(media) for view in its_views]
         orders = [view.order() for _, view in views]
         counts = [len(order) for order in orders]
         if sum(counts) != len(placeholders):
@@ -116,15 +126,15 @@ class Layout:
                 f"{len(placeholders)}. Run `flowbench check` on this model with these -M options."
             )
         fields = []
-        dealt = np.split(placeholders, np.cumsum(counts)[:-1])
+        positions = np.split(placeholders, np.cumsum(counts)[:-1])
         for grid, ((index, view), order) in enumerate(zip(views, orders, strict=True)):
             row, column = np.divmod(order[order >= 0], len(view.xs))
             ones = np.ones_like(row)
             box = np.stack([view.xs[column], view.ys[row]], axis=-1).reshape(-1, 4)
             cell = np.column_stack([grid * ones, row, column])
             frames = np.outer(ones, view.frames)
-            fields.append((dealt[grid][order >= 0], index * ones, frames, box, cell))
-        owner = np.repeat([index for index, _ in views], counts)
-        owned = (placeholders[owner == index] for index in range(len(media)))
+            fields.append((positions[grid][order >= 0], index * ones, frames, box, cell))
+        media_index = np.repeat([index for index, _ in views], counts)
+        by_media = (placeholders[media_index == index] for index in range(len(media)))
         patches = Patches(*(np.concatenate(field) for field in zip(*fields, strict=True)))
-        return cls(patches, tuple(range(own[0], own[-1] + 1) for own in owned))
+        return cls(patches, tuple(range(span[0], span[-1] + 1) for span in by_media))

@@ -5,40 +5,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from PIL import Image
 
-from flowbench.inputs.frames import decode_picture, decode_video, upright_rgb
+from flowbench.inputs.clip import Clip
+from flowbench.inputs.pictures import decode_picture, upright_rgb
+from flowbench.inputs.videos import decode_video, outline_video
 
+__all__ = ["Clip", "Media"]
 
-@dataclass(frozen=True)
-class Clip:
-    """Decoded media: RGB frames of one size, upright. A picture is one frame with no time."""
-
-    frames: tuple[Image.Image, ...]
-    times: tuple[float, ...] | None = None
-    """In seconds, rising."""
-
-    @property
-    def is_video(self) -> bool:
-        return self.times is not None
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return self.frames[0].size
-
-    def metadata(self) -> dict[str, Any]:
-        """For transformers' video processors: a clock in milliseconds from the first frame."""
-        times = self.times or (0.0,)
-        ticks = [round(1000 * (time - times[0])) for time in times]
-        length = round(ticks[-1] * len(ticks) / (len(ticks) - 1)) if ticks[-1] else 1000
-        return {
-            "fps": 1000,
-            "frames_indices": ticks,
-            "total_num_frames": length,
-            "duration": length / 1000,
-        }
+FEW_FRAMES = 16
+"""A video of up to this many frames is quick enough to decode that it needs no outline."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +25,12 @@ class Media:
 
     key: str
     load: Callable[[], Clip] = field(compare=False, repr=False)
+    """Decodes it. Several threads may call this at once."""
     is_video: bool = False
     file: Path | None = field(default=None, compare=False)
     """What it is read from, so that a resumed run notices a change."""
+    outline: Callable[[], Clip] | None = field(default=None, compare=False, repr=False)
+    """For a long video, quickly gives a stand-in clip with the same number and size of frames."""
 
     @classmethod
     def picture(cls, source: Path | str | bytes | Image.Image) -> Self:
@@ -65,10 +46,12 @@ class Media:
 
     @classmethod
     def video(cls, source: Path | str, frames: int | Sequence[int] = 8) -> Self:
-        """A video: so many evenly spread frames, or those of these indices, in the order given.
+        """A video: so many frames at even steps in time, or those of these indices, in that order.
 
         Times rise whatever the order, so that they do not give it away.
         """
         file = Path(source).absolute()
         wanted = frames if isinstance(frames, int) else tuple(frames)
-        return cls(f"{file}#{wanted}", lambda: Clip(*decode_video(file, wanted)), True, file)
+        count = wanted if isinstance(wanted, int) else len(wanted)
+        outline = partial(outline_video, file, wanted) if count > FEW_FRAMES else None
+        return cls(f"{file}#{wanted}", partial(decode_video, file, wanted), True, file, outline)
