@@ -1,19 +1,25 @@
 """From a sample to token ids and pixels, by the checkpoint's own template and processor."""
 
+import math
 import os
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from flowbench.errors import SampleError
 from flowbench.inputs.geometry import Layout, Patches
 from flowbench.inputs.media import Clip, Media
 from flowbench.inputs.sample import BoxUnits, Sample
 from flowbench.model.adapter import Adapter, Encoding, placeholder_ids
+from flowbench.model.control_tokens import ControlTokens
 
 MAX_CHARACTERS = 1_000_000
+ESTIMATE_MARGIN = 1.05
+"""A prompt's estimated length must pass the limit by this factor to be refused unprocessed."""
 
 
 def scene_key(sample: Sample) -> Hashable:
@@ -23,6 +29,8 @@ def scene_key(sample: Sample) -> Hashable:
 
 @dataclass(frozen=True)
 class Prompter:
+    """Runs the processor, which is not safe to share: give each thread a copy."""
+
     adapter: Adapter
     processor: Any
     config: Any
@@ -35,28 +43,34 @@ class Prompter:
         stretch = rope["factor"] if rope.get("rope_type") == "linear" else 1
         return int(config.max_position_embeddings * stretch)
 
+    @property
+    def takes_video(self) -> bool:
+        """Whether the processor has an input for video."""
+        return hasattr(self.processor, "video_processor")
+
     def load(self, sample: Sample) -> list[Clip]:
-        """Decode the sample's media."""
+        """Decode the sample's media, unless it is plain beforehand that the prompt cannot fit."""
+        self._check_sample(sample)
+        for media in sample.media:
+            if media.outline is not None:
+                self._check_video_fits(sample, media.outline())
         return [media.load() for media in sample.media]
 
-    def box_units(self, encoding: Encoding, clips: Sequence[Clip]) -> BoxUnits | None:
-        """How the model writes a box in the first picture, if there is one."""
-        return self.adapter.box_units(encoding) if clips else None
-
     def text(self, sample: Sample, clips: Sequence[Clip]) -> str:
-        """The whole prompt, with one marker for each picture or video."""
-        if len(sample.prompt) > MAX_CHARACTERS:
-            raise SampleError(f"The prompt is longer than {MAX_CHARACTERS:,} characters.")
-        markers = self.processor.tokenizer.convert_ids_to_tokens(placeholder_ids(self.config))
-        for marker in (*markers, getattr(self.processor, "image_token", None)):
-            if marker and marker in sample.prompt:
-                raise SampleError(
-                    f"The question holds {marker}, which this model reads as a picture. "
-                    "Take it out: the media are put before the question."
-                )
-        if len(clips) > 1 and any(clip.is_video for clip in clips):
-            raise SampleError("A sample has pictures or one video, not both or several videos.")
-        if self._splits(clips):
+        """The whole prompt, with one marker for each picture or video.
+
+        A control token in the sample's own text is escaped by invisible characters, which
+        `encode` and `tokens` take out again.
+        """
+        self._check_sample(sample)
+        escape = self._control_tokens.escape
+        sample = replace(
+            sample,
+            prompt=escape(sample.prompt),
+            system=sample.system and escape(sample.system),
+            before=tuple(map(escape, sample.before)),
+        )
+        if self._sends_frames_as_pictures(clips):
             frames = tuple(Media("frame", lambda: clips[0]) for _ in clips[0].frames)
             before = sample.before and (*sample.before, *[""] * (len(frames) - 1))
             sample = replace(sample, media=frames, before=before)
@@ -69,23 +83,29 @@ class Prompter:
         return continued(self.adapter.render(self.processor, plain), sample.reply_start)
 
     def encode(self, text: str, clips: Sequence[Clip]) -> Encoding:
-        if self._splits(clips):
-            clips = [Clip((frame,)) for frame in clips[0].frames]
-        inputs = self.adapter.process(self.processor, text, clips)
-        encoding = Encoding(self.config, self.processor, clips, inputs)
+        """Run the processor. The encoding's clips have the size of their frames, as it saw them."""
+        encoding = self._process(text, clips)
         self.check_length(len(encoding.ids))
         return encoding
 
     def locate(self, encoding: Encoding, clips: Sequence[Clip]) -> Layout:
+        """Find the patches, with their boxes in the pixels of the originals."""
         if not clips:
-            none = np.zeros((0, 4), dtype=int)
-            return Layout(Patches(none[:, 0], none[:, 0], none[:, :2], none, none[:, :3]), ())
+            return Layout(Patches.none(), ())
         layout = self.adapter.locate(encoding)
-        if not self._splits(clips):
-            return layout
-        frame = layout.patches.media
-        patches = replace(layout.patches, media=0 * frame, frames=np.column_stack([frame, frame]))
-        return replace(layout, patches=patches)
+        patches = layout.patches
+        if self._sends_frames_as_pictures(clips):
+            frame = patches.media
+            patches = replace(patches, media=0 * frame, frames=np.column_stack([frame, frame]))
+        scales = np.tile([clip.scale for clip in clips], 2)  # [media, 4]
+        return replace(layout, patches=replace(patches, box=patches.box * scales[patches.media]))
+
+    def box_units(self, encoding: Encoding, clips: Sequence[Clip]) -> BoxUnits | None:
+        """How the model writes a box in the first picture, if there is one."""
+        if not clips:
+            return None
+        units, (x, y) = self.adapter.box_units(encoding), clips[0].scale
+        return replace(units, x=units.x * x, y=units.y * y, left=units.left * x, top=units.top * y)
 
     def closing_token(self) -> int | None:
         """The special token with which the chat template ends the model's turn, if it has one."""
@@ -93,23 +113,24 @@ class Prompter:
             {"role": role, "content": [{"type": "text", "text": text}]}
             for role, text in (("user", "Well?"), ("assistant", "ZEBRA"))
         ]
-        after = self.processor.apply_chat_template(turns).partition("ZEBRA")[2].lstrip()
+        after_reply = self.processor.apply_chat_template(turns).partition("ZEBRA")[2].lstrip()
         added = self.processor.tokenizer.get_added_vocab().items()
         return next(
-            (token for text, token in added if text.strip() and after.startswith(text)), None
+            (token for text, token in added if text.strip() and after_reply.startswith(text)), None
         )
 
     def check_length(self, n_tokens: int) -> None:
+        """Refuse a prompt that leaves no room for a reply."""
         if n_tokens >= self.limit:
-            raise SampleError(
-                f"The prompt has {n_tokens:,} tokens, and the model's limit is {self.limit:,} with "
-                "the reply. Use a shorter question, fewer frames, or fewer tiles (-M)."
-            )
+            raise self._too_long(f"{n_tokens:,}")
 
     def tokens(self, text: str) -> list[int]:
-        return list(self.processor.tokenizer.encode(text, add_special_tokens=False))
+        """The ids of a text, with no opening token added."""
+        tokenizer = self._control_tokens.processor_for(text).tokenizer
+        return list(tokenizer.encode(text, add_special_tokens=False))
 
     def spell(self, tokens: Sequence[int], *, special: bool = False) -> str:
+        """The text of these ids. Special tokens are left out unless `special`."""
         return str(
             self.processor.tokenizer.decode(
                 tokens, skip_special_tokens=not special, clean_up_tokenization_spaces=False
@@ -117,28 +138,79 @@ class Prompter:
         )
 
     def retokenize_tail(self, tail: list[int], old: str, new: str) -> list[int] | None:
-        """The ids from the last placeholder on, `tail`, were the prompt `new` and not `old`.
+        """The ids of the prompt `new` from its last placeholder on, given those of `old`.
 
         This spares the processor its work on the pixels. It is None where it might not be exact.
         """
         if new == old:
             return tail
-        common = len(os.path.commonprefix([old, new]))  # noqa: RUF071 (these are not paths)
-        spelt = self.spell(tail, special=True)
-        kept = spelt.removesuffix(old[common:])
-        if kept + old[common:] != spelt or self.tokens(spelt) != tail:
+        n_common = len(os.path.commonprefix([old, new]))  # noqa: RUF071 (these are not paths)
+        tail_text = self.spell(tail, special=True)
+        shared_text = tail_text.removesuffix(old[n_common:])
+        if shared_text + old[n_common:] != tail_text or self.tokens(tail_text) != tail:
             return None
-        retold = self.tokens(kept + new[common:])
-        return retold if kept and retold[:1] == tail[:1] else None
+        new_tail = self.tokens(shared_text + new[n_common:])
+        return new_tail if shared_text and new_tail[:1] == tail[:1] else None
 
-    @property
-    def takes_video(self) -> bool:
-        return hasattr(self.processor, "video_processor")
+    @cached_property
+    def _control_tokens(self) -> ControlTokens:
+        return ControlTokens(self.processor)
 
-    def _splits(self, clips: Sequence[Clip]) -> bool:
-        """Whether a video has to go in as separate pictures."""
+    def _process(self, text: str, clips: Sequence[Clip]) -> Encoding:
+        if self._sends_frames_as_pictures(clips):
+            clips = [Clip((frame,)) for frame in clips[0].frames]
+        # An adapter works out the tiles from a clip's size, so it must get the processor's view.
+        clips = [replace(clip, original_size=None) for clip in clips]
+        processor = self._control_tokens.processor_for(text)
+        return Encoding(self.config, processor, clips, self.adapter.process(processor, text, clips))
+
+    def _sends_frames_as_pictures(self, clips: Sequence[Clip]) -> bool:
         is_video = bool(clips) and clips[0].is_video
         return is_video and (self.adapter.video_as_pictures or not self.takes_video)
+
+    def _check_sample(self, sample: Sample) -> None:
+        """Refuse what can be seen to be wrong without opening a file."""
+        if sum(map(len, (sample.prompt, sample.system or "", *sample.before))) > MAX_CHARACTERS:
+            raise SampleError(f"The prompt is longer than {MAX_CHARACTERS:,} characters.")
+        markers = self.processor.tokenizer.convert_ids_to_tokens(placeholder_ids(self.config))
+        for marker in (*markers, getattr(self.processor, "image_token", None)):
+            if marker and marker in sample.prompt:
+                raise SampleError(
+                    f"The question holds {marker}, which this model reads as a picture. "
+                    "Take it out: the media are put before the question."
+                )
+        if len(sample.media) > 1 and any(media.is_video for media in sample.media):
+            raise SampleError("A sample has pictures or one video, not both or several videos.")
+
+    def _check_video_fits(self, sample: Sample, outline: Clip) -> None:
+        """Estimate the prompt's length from those with two and four of the video's frames."""
+
+        def length(frames: Sequence[Image.Image]) -> int:
+            clips = [Clip(tuple(frames), (outline.times or ())[: len(frames)])]
+            return len(self._process(self.text(sample, clips), clips).ids)
+
+        frames = outline.frames
+        if len(frames) <= 4:
+            return
+        with_two = length(frames[:2])
+        per_frame = (length(frames[:4]) - with_two) / 2
+        estimate = with_two + per_frame * (len(frames) - 2)
+        if estimate < ESTIMATE_MARGIN * self.limit:
+            return
+        # A processor that keeps a video's resolution may instead lower it as the frames grow
+        # many. Only running it on enough frames tells.
+        if not self._sends_frames_as_pictures([outline]) and per_frame > 0:
+            keeps_resolution = length([frames[0].resize((32, 32))] * 2) != with_two
+            enough = 2 + max(0, math.ceil((ESTIMATE_MARGIN * self.limit - with_two) / per_frame))
+            if keeps_resolution and length(frames[:enough]) < self.limit:
+                return
+        raise self._too_long(f"about {round(estimate, -2):,.0f}")
+
+    def _too_long(self, n_tokens: str) -> SampleError:
+        return SampleError(
+            f"The prompt has {n_tokens} tokens, and the model's limit is {self.limit:,} with "
+            "the reply. Use a shorter question, fewer frames, or fewer tiles (-M)."
+        )
 
 
 def continued(prompt: str, words: str) -> str:

@@ -1,11 +1,12 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flowbench import SampleError
-from flowbench.testing import Literal, noise_picture
+from flowbench import Clip, Media, SampleError
+from flowbench.testing import Literal, noise_picture, noise_video
 from support import PICTURE, TWO_PICTURES, VIDEO
 from tiny_models import FAMILIES
 
@@ -113,3 +114,49 @@ def test_the_templates_end_of_turn_ends_a_reply_though_the_config_omits_it(tiny,
     [closing] = model.tokens(token)
     assert model.stop_tokens == {closing, model.module.generation_config.eos_token_id}
     assert len(model.stop_tokens) == 2
+
+
+def encoded(prompter, sample):
+    clips = prompter.load(sample)
+    return prompter.encode(prompter.text(sample, clips), clips), clips
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_boxes_of_shrunk_frames_are_in_the_originals_pixels(tiny, family):
+    prompter, small = tiny(family).prompter, noise_video(100, 50, 2)
+    shrunk = Media("shrunk", lambda: replace(small.load(), original_size=(400, 150)), True)
+    as_is, scaled = (encoded(prompter, replace(PICTURE, media=(m,))) for m in (small, shrunk))
+    np.testing.assert_allclose(
+        prompter.locate(*scaled).patches.box, prompter.locate(*as_is).patches.box * [4, 3, 4, 3]
+    )
+    units, expected = prompter.box_units(*scaled), prompter.box_units(*as_is)
+    assert (units.x / 4, units.y / 3, units.left / 4, units.top / 3) == pytest.approx(
+        (expected.x, expected.y, expected.left, expected.top)
+    )
+
+
+def long_video(n_frames, decoded):
+    """A sample whose video notes in `decoded` that it was loaded."""
+    clip = Clip(noise_picture(128, 96).load().frames * n_frames, tuple(map(float, range(n_frames))))
+    media = Media("long", lambda: decoded.append(clip) or clip, True, outline=lambda: clip)
+    return replace(PICTURE, media=(media,))
+
+
+@pytest.mark.parametrize("family", ["smolvlm", "llava", "llava_next", "qwen2_5_vl", "gemma3"])
+def test_a_video_that_cannot_fit_is_refused_before_it_is_decoded(tiny, family):
+    decoded = []
+    with pytest.raises(SampleError, match=r"about [\d,]+ tokens, and the model's limit is 4,096"):
+        tiny(family).prompter.load(long_video(512, decoded))
+    assert not decoded
+
+
+@pytest.mark.parametrize(("family", "n_frames"), [("smolvlm", 107), ("qwen2_5_vl", 168)])
+def test_a_video_that_just_fits_is_taken(tiny, family, n_frames):
+    encoding, _ = encoded(tiny(family).prompter, long_video(n_frames, []))
+    assert 4000 < len(encoding.ids) < 4096
+
+
+def test_a_video_that_its_processor_makes_fit_is_taken(tiny):
+    prompter = tiny("qwen3_vl", max_pixels=600_000).prompter  # a budget for the whole video
+    two, four, whole = (len(encoded(prompter, long_video(n, []))[0].ids) for n in (2, 4, 200))
+    assert whole < 4096 < 0.9 * (two + 99 * (four - two))
