@@ -1,6 +1,5 @@
 """From a sample to token ids and pixels, by the checkpoint's own template and processor."""
 
-import math
 import os
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -16,10 +15,9 @@ from flowbench.inputs.media import Clip, Media
 from flowbench.inputs.sample import BoxUnits, Sample
 from flowbench.model.adapter import Adapter, Encoding, placeholder_ids
 from flowbench.model.control_tokens import ControlTokens
+from flowbench.model.video_length import length_if_too_long
 
 MAX_CHARACTERS = 1_000_000
-ESTIMATE_MARGIN = 1.05
-"""A prompt's estimated length must pass the limit by this factor to be refused unprocessed."""
 
 
 def scene_key(sample: Sample) -> Hashable:
@@ -183,28 +181,16 @@ class Prompter:
             raise SampleError("A sample has pictures or one video, not both or several videos.")
 
     def _check_video_fits(self, sample: Sample, outline: Clip) -> None:
-        """Estimate the prompt's length from those with two and four of the video's frames."""
-
-        def length(frames: Sequence[Image.Image]) -> int:
+        def count_tokens(frames: Sequence[Image.Image]) -> int:
             clips = [Clip(tuple(frames), (outline.times or ())[: len(frames)])]
             return len(self._process(self.text(sample, clips), clips).ids)
 
-        frames = outline.frames
-        if len(frames) <= 4:
-            return
-        with_two = length(frames[:2])
-        per_frame = (length(frames[:4]) - with_two) / 2
-        estimate = with_two + per_frame * (len(frames) - 2)
-        if estimate < ESTIMATE_MARGIN * self.limit:
-            return
-        # A processor that keeps a video's resolution may instead lower it as the frames grow
-        # many. Only running it on enough frames tells.
-        if not self._sends_frames_as_pictures([outline]) and per_frame > 0:
-            keeps_resolution = length([frames[0].resize((32, 32))] * 2) != with_two
-            enough = 2 + max(0, math.ceil((ESTIMATE_MARGIN * self.limit - with_two) / per_frame))
-            if keeps_resolution and length(frames[:enough]) < self.limit:
-                return
-        raise self._too_long(f"about {round(estimate, -2):,.0f}")
+        as_pictures = self._sends_frames_as_pictures([outline])
+        length = length_if_too_long(
+            outline.frames, count_tokens, self.limit, as_pictures=as_pictures
+        )
+        if length is not None:
+            raise self._too_long(f"about {round(length, -2):,.0f}")
 
     def _too_long(self, n_tokens: str) -> SampleError:
         return SampleError(
