@@ -1,22 +1,26 @@
 """`lmms-eval --model flowbench`."""
 
+import logging
+import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from lmms_eval.api.instance import GenerationResult
+from accelerate import PartialState
 from lmms_eval.api.model import lmms
 from rich.progress import track
 
-from flowbench.errors import FlowbenchError, UsageError
+from flowbench.errors import FlowbenchError, SampleError, UsageError
 from flowbench.host.registry import registry
 from flowbench.host.task import Task
-from flowbench.inputs.options import parse_options, unknown
 from flowbench.inputs.sample import Sample
-from flowbench.lmms.our_tasks import OPEN
-from flowbench.lmms.requests import Messages, generation, to_sample, user_turn
+from flowbench.lmms.generation import generation
+from flowbench.lmms.likelihood import IMPOSSIBLE, Likelihood, likelihoods
+from flowbench.lmms.messages import Messages, to_sample, user_turn
+from flowbench.lmms.model_args import split_options
+from flowbench.lmms.served_task import SERVED
 from flowbench.model.checkpoint import DEFAULT_MODEL
 from flowbench.model.loading import load_checkpoint
 from flowbench.results.records import Settings
@@ -24,9 +28,18 @@ from flowbench.runner.batches import make_batches
 from flowbench.runner.job import Job, require
 from flowbench.runner.worker import Worker
 
+log = logging.getLogger("flowbench")
+HOPELESS = 10
+"""If this many samples fail and none succeeds, the fault is the set-up's and not a sample's."""
 
-class Likelihood(tuple[float, bool], GenerationResult):  # type: ignore[misc]
-    """A loss and whether it is greedy. The evaluator would turn a plain pair into a string."""
+
+@dataclass(frozen=True)
+class Document:
+    """Where a request's document is: the last three of its arguments."""
+
+    index: int
+    task: str
+    split: str
 
 
 class ChatModel(lmms):  # type: ignore[misc]
@@ -55,9 +68,11 @@ class ChatModel(lmms):  # type: ignore[misc]
             raise UsageError(f"{plugin} does not change the answer. Run it with --task lmms:NAME.")
         revision = {"revision": options["revision"]} if "revision" in options else {}
         adapter = type(plugins.checkpoint(pretrained, revision).adapter)
-        routed = _route(options, {"P": probe.model_fields, "M": adapter.model_fields})
-        self.probe = probe.configure(routed["P"])
-        checkpoint = plugins.checkpoint(pretrained, routed["M"])
+        probe_options, adapter_options = split_options(
+            options, probe.model_fields, adapter.model_fields
+        )
+        self.probe = probe.configure(probe_options)
+        checkpoint = plugins.checkpoint(pretrained, adapter_options)
         require(self.probe, checkpoint)
         # 1 is what lmms-eval passes when the user says nothing.
         size = int(batch_size) if str(batch_size).isdigit() and int(batch_size) > 1 else 32
@@ -65,45 +80,45 @@ class ChatModel(lmms):  # type: ignore[misc]
             plugin=plugin, task="lmms", model=pretrained, seed=seed, batch_size=size
         )
         self.frames, self.greedy = frames, greedy
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            device = self._join_processes(device)
         self.model = load_checkpoint(checkpoint, dtype, device, memory)
 
     def generate_until(self, requests: Sequence[Any]) -> list[str]:
-        by_task: dict[str, dict[str, Sample]] = defaultdict(dict)
-        keys = []
-        for request in requests:
-            context, first, second, *document = request.args
-            settings = first if self.is_simple else second
-            sample = self._sample(
-                context, second if self.is_simple else first, document, self.is_simple
-            )
+        documents = [Document(*request.args[3:]) for request in requests]
+        by_task: dict[str, dict[Document, Sample]] = defaultdict(dict)
+        for document, request in zip(documents, requests, strict=True):
+            if self.is_simple:
+                context, settings, doc_to_visual = request.args[:3]
+                sample = self._simple_sample(document, context, doc_to_visual)
+            else:
+                _, doc_to_messages, settings = request.args[:3]
+                sample = self._sample(document, doc_to_messages)
             sample = replace(sample, **generation(settings, greedy=self.greedy))
-            by_task[document[1]][sample.id] = sample
-            keys.append((document[1], sample.id))
-        replies = {
-            (task, key): reply
-            for task, samples in by_task.items()
-            for key, reply in self._replies(task, list(samples.values()))
-        }
-        return [replies[key] for key in keys]
+            by_task[document.task][document] = sample
+        replies: dict[Document, str] = {}
+        for task, samples in by_task.items():
+            replies |= self._replies(task, samples)
+        return [replies[document] for document in documents]
 
-    def loglikelihood(self, requests: Sequence[Any]) -> list[tuple[float, bool]]:
-        """As lmms-eval's own models give it: the continuation's mean loss, and if it is greedy."""
+    def loglikelihood(self, requests: Sequence[Any]) -> list[Likelihood]:
         if any(len(request.args) != 6 for request in requests):
             raise UsageError("flowbench does not score a continuation without its document.")
-        samples = [self._sample(r.args[0], r.args[2], r.args[3:], simple=True) for r in requests]
-        self.model.seed = self.settings.seed
-        self.probe.prepare(self.model, samples, self.settings.seed)
-        results, done, trace = {}, None, None
-        for index in (i for batch in make_batches(samples, 1) for i in batch):
-            if trace is None or samples[index] != done:  # a question's choices share its pass
-                done, trace = samples[index], self._edited(samples[index])
-            _, target, _, doc_id, task, split = requests[index].args
-            text = target(self.task_dict[task][split][doc_id]) if callable(target) else target
-            tokens = trace.tokens_of(str(text).strip())
-            sample = replace(trace.sample, max_new_tokens=len(tokens))
-            is_greedy = list(replace(trace, sample=sample).reply.tokens) == tokens
-            results[index] = Likelihood((-float(trace.logprobs(tokens).mean()), is_greedy))
-        return [results[index] for index in range(len(requests))]
+        documents = [Document(*request.args[3:]) for request in requests]
+        samples, continuations = [], []
+        for document, request in zip(documents, requests, strict=True):
+            context, target, doc_to_visual = request.args[:3]
+            samples.append(self._simple_sample(document, context, doc_to_visual))
+            continuations.append(str(target(self._row(document)) if callable(target) else target))
+        results, failures = [IMPOSSIBLE] * len(requests), {}
+        seed = self.settings.seed
+        for index, result in likelihoods(self.model, self.probe, samples, continuations, seed):
+            if isinstance(result, SampleError):
+                failures[documents[index]] = str(result)
+            else:
+                results[index] = result
+        self._report(failures, len(set(documents)))
+        return results
 
     def generate_until_multi_round(self, requests: Sequence[Any]) -> list[str]:
         raise UsageError("flowbench takes one user turn, and this task has several rounds.")
@@ -113,62 +128,68 @@ class ChatModel(lmms):  # type: ignore[misc]
         self.__dict__.pop("model", None)
         super().clean()
 
-    def _sample(self, context: str, convert: Any, document: Sequence[Any], simple: bool) -> Sample:
-        doc_id, task, split = document
-        if task in OPEN:  # our own task, whose samples hold more than a message can
-            return OPEN[task].samples[int(self.task_dict[task][split][doc_id]["index"])]
+    def _join_processes(self, device: str | None) -> str | None:
+        """Under `accelerate launch`, take this process's rank, and return its own GPU if any."""
+        process = PartialState()
+        self._rank, self._world_size = process.process_index, process.num_processes
+        self.device = process.device  # where the evaluator gathers its counts
+        return str(process.device) if process.device.type == "cuda" and device != "cpu" else device
 
-        def read() -> Messages:
-            converted = convert(self.task_dict[task][split][doc_id]) if convert else None
-            return user_turn(converted, context) if simple else converted  # type: ignore[return-value]
+    def _row(self, document: Document) -> Any:
+        return self.task_dict[document.task][document.split][document.index]
 
-        return to_sample(str(doc_id), read, self.frames)
-
-    def _replies(self, task: str, samples: list[Sample]) -> Iterator[tuple[str, str]]:
-        self.probe.check(samples)
-        worker = Worker(
-            Job(self.settings, self.probe, Task(), self.model.checkpoint, samples), self.model
+    def _sample(self, document: Document, doc_to_messages: Callable[[Any], Messages]) -> Sample:
+        if document.task in SERVED:  # our own task, whose samples hold more than a message can
+            return SERVED[document.task].samples[int(self._row(document)["index"])]
+        return to_sample(
+            str(document.index), lambda: doc_to_messages(self._row(document)), self.frames
         )
-        batches = make_batches(samples, self.settings.batch_size)
-        results = (result for batch in batches for result in worker.process(batch))
-        for result in track(results, task, len(samples)):
-            record = result.record
-            if task in OPEN:
-                OPEN[task].box_units[record.id] = result.box_units
-            if record.error:
-                raise FlowbenchError(f"{task}, sample {record.id}: {record.error}")
-            yield record.id, record.prediction or ""
 
-    def _edited(self, sample: Sample) -> Any:
-        [trace] = self.model.trace([sample])
-        answer = self.probe.run(trace).answer if len(trace.patches) else None
-        if isinstance(answer, str):
-            raise UsageError(f"{self.probe.name} gives replies only, and no log-likelihoods.")
-        return trace if answer is None else answer
+    def _simple_sample(self, document: Document, context: str, doc_to_visual: Any) -> Sample:
+        return self._sample(
+            document, lambda row: user_turn(doc_to_visual and doc_to_visual(row), context)
+        )
+
+    def _replies(self, task: str, by_document: Mapping[Document, Sample]) -> dict[Document, str]:
+        """A sample that fails gets an empty reply, which lmms-eval does not cache."""
+        samples, served = list(by_document.values()), SERVED.get(task)
+        documents = {sample.id: document for document, sample in by_document.items()}
+        self.probe.check(samples)
+        # A probe prepares on the whole split where we have it, so that all processes agree.
+        split = served.split if served else samples
+        worker = Worker(
+            Job(self.settings, self.probe, Task(), self.model.checkpoint, split), self.model
+        )
+        place = {sample.id: index for index, sample in enumerate(split)}
+        batches = [
+            [place[samples[index].id] for index in batch]
+            for batch in make_batches(samples, self.settings.batch_size)
+        ]
+        results = (result for batch in batches for result in worker.process(batch))
+        replies, failures = {}, {}
+        for result in track(results, task, len(samples), disable=self.rank > 0):
+            record = result.record
+            replies[documents[record.id]] = record.prediction or ""
+            if record.error:
+                failures[documents[record.id]] = record.error
+            if served:
+                served.remember(result)
+        self._report(failures, len(samples))
+        return replies
+
+    def _report(self, failures: Mapping[Document, str], n_samples: int) -> None:
+        """Log each failure. If nothing works, raise, so that no score is made of empty replies."""
+        for document, reason in failures.items():
+            message = f"{document.task}, document {document.index} failed. {reason}"
+            split_size = len(self.task_dict[document.task][document.split])
+            if len(failures) == n_samples >= min(HOPELESS, split_size):
+                raise FlowbenchError(f"All {n_samples} samples failed. {message}")
+            log.warning("%s", message)
+        if failures:
+            log.warning("%d of %d samples failed and got no answer.", len(failures), n_samples)
 
 
 class SimpleModel(ChatModel):
     """For `--force_simple`, which lmms-eval needs for its log-likelihood tasks."""
 
     is_simple = True
-
-
-def _route(options: Mapping[str, Any], owners: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-    """Give each option to the probe (P) or the adapter (M). A list is written with semicolons."""
-    routed: dict[str, Any] = {owner: {} for owner in owners}
-    for key, value in options.items():
-        prefix, _, name = key.rpartition(".")
-        takers = [
-            owner for owner, fields in owners.items() if name in fields and prefix in ("", owner)
-        ]
-        if not takers:
-            raise UsageError(
-                unknown("model argument", key, [n for own in owners.values() for n in own])
-            )
-        if len(takers) > 1:
-            raise UsageError(f"The probe and the model both have {key}. Write P.{key} or M.{key}.")
-        is_text = isinstance(value, str)
-        routed[takers[0]] |= (
-            parse_options([f"{name}={value.replace(';', ',')}"]) if is_text else {name: value}
-        )
-    return routed

@@ -1,41 +1,28 @@
-"""`--task lmms:NAME`: one of lmms-eval's tasks, with its own prompts and metrics."""
+"""`--task lmms:NAME`: one of lmms-eval's tasks or groups, with its own prompts and metrics."""
 
-import copy
-import inspect
-import json
-import logging
-import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
-from numbers import Real
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from types import SimpleNamespace
-from typing import Any, Self
+from typing import Self
 
-import numpy as np
 from pydantic import Field, PositiveInt
 
 from flowbench.errors import UsageError
 from flowbench.host.hookspecs import hookimpl
 from flowbench.host.task import Task
-from flowbench.inputs.hub import hub_or_copy
 from flowbench.inputs.options import unknown
 from flowbench.inputs.sample import Sample, Score
-from flowbench.lmms import require_lmms
-from flowbench.lmms.judges import calls_out
-from flowbench.lmms.requests import generation, to_sample
-from flowbench.results import statistics
+from flowbench.lmms.catalogue import Entry, load_entry
+from flowbench.lmms.documents import read_samples
+from flowbench.lmms.group_metrics import group_metrics
+from flowbench.lmms.scorer import Scorer
 from flowbench.results.records import Keep, Record
 from flowbench.results.statistics import Estimate
 
-log = logging.getLogger("flowbench")
-
 
 class LmmsTask(Task):
-    """One of lmms-eval's generation tasks. --data takes a copy of its files on the hub."""
+    """One of lmms-eval's tasks or groups. --data takes a copy of its files on the hub."""
 
     name = "lmms"
     is_benchmark = False
@@ -53,8 +40,10 @@ class LmmsTask(Task):
     """Let the task send questions and answers to an outside judge."""
 
     _name: str = ""
-    _task: Any
-    _first: Sample
+    _entry: Entry
+    _scorers: dict[str | None, Scorer]
+    """By a sample's category, which is its task's name in a group and otherwise None."""
+    _first_of_each_task: list[Sample]
 
     def member(self, name: str) -> Self:
         self._name = name
@@ -66,130 +55,50 @@ class LmmsTask(Task):
     def samples(self, data: Path | None) -> Iterator[Sample]:
         if not self._name:
             raise UsageError("Name one of lmms-eval's tasks, as in --task lmms:pope.")
-        self._task = task = self._load(data)
-        if task.OUTPUT_TYPE != "generate_until":
-            raise UsageError(
-                f"lmms:{self._name} is a {task.OUTPUT_TYPE} task; probes need replies."
-            )
-        if self.metric and self.metric not in task.aggregation():
-            raise UsageError(unknown(f"metric of {self._name}", self.metric, task.aggregation()))
-        settings = generation(task.config.generation_kwargs, greedy=self.greedy)
-        settings["max_new_tokens"] = self.max_new_tokens or settings["max_new_tokens"]
-        documents = task.eval_docs
-
-        def messages(index: int) -> Any:
-            return task.doc_to_messages(documents[index])
-
-        for index, bare in enumerate(task.eval_docs_no_media):
-            sample = to_sample(str(index), partial(messages, index), self.frames, **settings)
-            target = task.doc_to_target(bare)
-            targets = target if isinstance(target, list) else [] if target is None else [target]
-            yield replace(
-                sample,
-                prompt=self.prompt(question=sample.prompt),
-                references=tuple(map(str, targets)),
-            )
+        self._entry, tasks = load_entry(self._name, data, allow_judge=self.allow_judge)
+        self._scorers = {
+            name if self._entry.members else None: Scorer(task, self.metric)
+            for name, task in tasks.items()
+        }
+        if self.metric and not any(scorer.score_metrics for scorer in self._scorers.values()):
+            names = {name for scorer in self._scorers.values() for name in scorer.metric_names}
+            raise UsageError(unknown(f"metric of {self._name}", self.metric, names))
+        for category, scorer in self._scorers.items():
+            for sample in read_samples(scorer.task, self.frames, greedy=self.greedy):
+                yield replace(
+                    sample,
+                    id=f"{category}-{sample.id}" if category else sample.id,
+                    category=category,
+                    prompt=self.prompt(question=sample.prompt),
+                    max_new_tokens=self.max_new_tokens or sample.max_new_tokens,
+                )
 
     def prepare(self, samples: Sequence[Sample]) -> None:
-        self._first = samples[0]
+        self._first_of_each_task = list({s.category: s for s in reversed(samples)}.values())
 
     def check_keep(self, keep: Keep) -> None:
-        if keep != "all" and self.score(self._first, "A").value is None:
+        scores = (self.score(sample, "A").value for sample in self._first_of_each_task)
+        if keep != "all" and all(score is None for score in scores):
             raise UsageError(
                 f"lmms:{self._name} scores whole runs, not single samples, so --keep {keep} cannot "
                 "tell right from wrong. Use --keep all."
             )
 
     def score(self, sample: Sample, reply: str) -> Score:
-        task = self._task
-        document = copy.deepcopy(task.eval_docs_no_media[int(sample.id)])
-        request, pipeline = SimpleNamespace(resps=[reply], filtered_resps={}), task._filters[0]
-        pipeline.apply([request], [document])
-        results = task.process_results(document, [request.filtered_resps[pipeline.name]])
-        results = json.loads(
-            json.dumps(results, default=lambda v: v.item() if hasattr(v, "item") else str(v))
-        )
-        higher = task.higher_is_better()
-        names = [self.metric] if self.metric else [n for n in task.aggregation() if higher.get(n)]
-        values = (_own_score(results.get(name)) for name in names)
-        return Score(next((value for value in values if value is not None), None), details=results)
+        index = int(sample.id.rpartition("-")[2])
+        return self._scorers[sample.category].score(index, sample, reply)
 
     def metrics(self, records: Sequence[Record]) -> dict[str, Estimate]:
-        """Its own, on its own scales. A metric that is the mean of its samples gets an interval."""
-        found = {}
-        for name, aggregate in self._task.aggregation().items():
-            own = [record for record in records if name in record.details]
-            items = [copy.deepcopy(record.details[name]) for record in own]
-            value = _aggregated(name, aggregate, items) if items else None
-            if value is None:
-                continue
-            found[name], scores = Estimate(value), [_own_score(item) for item in items]
-            # Such metrics share their samples' scores with accuracy, and may equal it by chance.
-            if None not in scores and not re.search("precision|recall|f1|ratio", name):
-                mean = statistics.mean(np.array(scores), [record.group for record in own])
-                if math.isclose(mean.value, value):
-                    found[name] = mean
-        first = self.metric or next(iter(found), "")
+        """A single task's own metrics follow our `accuracy`, if its samples' scores are one."""
+        if self._entry.members:
+            return group_metrics(self._entry, self._scorers, records)
+        estimates = self._scorers[None].metrics(records)
+        headline = self.metric or next(iter(estimates), "")
         in_range = all(0 <= (record.score or 0) <= 1 for record in records)
-        is_accuracy = in_range and re.search("acc|exact_match|relaxed", first)
-        return (super().metrics(records) if is_accuracy else {}) | found
-
-    def _load(self, data: Path | None) -> Any:
-        require_lmms()
-        import lmms_eval
-        from lmms_eval.utils import load_yaml_config
-
-        manager, name = _manager(), self._name
-        if name not in manager.task_index:
-            message = unknown("task of lmms-eval", name, manager.all_subtasks)
-            raise UsageError(f"{message.partition(' Choose')[0]} See `lmms-eval --tasks list`.")
-        entry = manager.task_index[name]
-        if entry["type"] not in ("task", "python_task"):
-            members = entry["task"] if isinstance(entry.get("task"), list) else ()
-            raise UsageError(
-                f"lmms:{name} is a group. Name its tasks: {', '.join(members) or 'see its config'}."
-            )
-        judge = calls_out(Path(entry["yaml_path"]), Path(lmms_eval.__file__).parent)
-        if judge and not self.allow_judge:
-            raise UsageError(
-                f"lmms:{name} may send answers to an outside judge, which can cost money (see "
-                f"{judge}). To let it, add -T allow_judge=true."
-            )
-        config = load_yaml_config(entry["yaml_path"], mode="simple")
-        changes: dict[str, Any] = {"task": name}
-        if data is not None:
-            keywords = config.get("dataset_kwargs") or {}
-            changes |= {"dataset_path": str(data), "dataset_kwargs": keywords | {"token": None}}
-        with hub_or_copy(config.get("dataset_path", ""), data):
-            return manager.load_task_or_group([changes], "chat")[name]
+        is_accuracy = in_range and re.search("acc|exact_match|relaxed", headline)
+        return (super().metrics(records) if is_accuracy else {}) | estimates
 
 
 @hookimpl
 def flowbench_tasks() -> list[type[Task]]:
     return [LmmsTask]
-
-
-@cache
-def _manager() -> Any:
-    from lmms_eval.tasks import TaskManager
-
-    return TaskManager("ERROR", model_name="flowbench")
-
-
-def _own_score(result: Any) -> float | None:
-    value = result.get("score") if isinstance(result, dict) else result
-    return float(value) if isinstance(value, Real) else None
-
-
-def _aggregated(name: str, aggregate: Any, items: list[Any]) -> float | None:
-    """Some aggregators only write a submission file, and some need Java."""
-    with TemporaryDirectory() as folder:
-        takes_args = "args" in inspect.signature(aggregate).parameters
-        try:
-            value = aggregate(
-                items, **{"args": SimpleNamespace(output_path=folder)} if takes_args else {}
-            )
-        except Exception as error:
-            log.warning("lmms-eval could not compute %s: %r", name, error)
-            return None
-    return float(value) if isinstance(value, Real) and math.isfinite(value) else None
