@@ -11,6 +11,7 @@ demo: .venv/.base
 test: .venv/.full
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 --dist loadfile
 

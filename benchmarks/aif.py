@@ -17,7 +17,7 @@ def plain_replies(model, probe, samples):
     settings = Settings(plugin=probe.name, task="pope", model="")
     worker = Worker(Job(settings, probe, Pope(), model.checkpoint, samples), model)
     batches = [(batch, ()) for batch in make_batches(samples, 32)]
-    records = [result.record for result in worker.process_all(batches)]
+    records = [result.record for result in worker.process(batches)]
     if failed := [record.error for record in records if record.error]:
         raise SystemExit(failed[0])
     return [(record.baseline or record).prediction for record in records]

@@ -14,7 +14,6 @@ from lmms_eval.tasks import TaskManager
 from benchmarks import subjects
 from benchmarks.timing import Side, race
 from flowbench.lmms.model import ChatModel
-from flowbench.model.checkpoint import DEFAULT_MODEL
 
 
 def tables(options):
@@ -67,7 +66,9 @@ def tables(options):
 
 
 def untiled_copy():
-    source = snapshot_download(DEFAULT_MODEL, allow_patterns=["*.json", "*.safetensors", "*.txt"])
+    source = snapshot_download(
+        subjects.SMOLVLM, allow_patterns=["*.json", "*.safetensors", "*.txt"]
+    )
     file = Path(shutil.copytree(source, "model")).absolute() / "preprocessor_config.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | subjects.UNTILED))
     return str(file.parent)

@@ -1,9 +1,9 @@
 """The runner's own cost, around a model that does nothing. The summary and the page count."""
 
 import time
+from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from types import SimpleNamespace
 
 from PIL import Image
 
@@ -11,11 +11,10 @@ from benchmarks.timing import in_a_new_process
 from flowbench import Adapter, Clip, Media, Sample, Table, Task
 from flowbench.api import publish
 from flowbench.model.checkpoint import Checkpoint
-from flowbench.model.clock import Clock
-from flowbench.results.records import Settings
+from flowbench.results.records import Answer, ModelFacts, Settings
 from flowbench.runner.job import Job
 from flowbench.runner.loop import run_job
-from flowbench.runner.pool import LocalPool
+from flowbench.runner.results import Result, new_record, previews
 from flowbench_plugins.probes import Baseline
 
 
@@ -24,22 +23,22 @@ class Idle(Adapter):
 
 
 class AlwaysYes:
-    adapter, dtype, depth, cross_layers, clock = Idle(), "float32", 0, (), Clock()
-    checkpoint = Checkpoint("idle", adapter, "0")
-    prompter = SimpleNamespace(example=lambda sample: "")
-    reply, scene = SimpleNamespace(text="yes"), SimpleNamespace(box_units=None)
+    """A pool with no model. It scores its reply, and makes each picture's preview."""
 
-    def trace(self, samples):
-        return [
-            SimpleNamespace(sample=s, clips=[s.media[0].load()], reply=self.reply, scene=self.scene)
-            for s in samples
-        ]
+    def start(self, job):
+        self.job = job
+        return ModelFacts(adapter="idle", revision="0", dtype="float32", depth=0)
 
-    def replies(self, traces):
-        return [trace.reply for trace in traces]
-
-    def forget(self):
-        pass
+    def results(self, orders):
+        for batch, _ in orders:
+            samples = (self.job.samples[index] for index in batch)
+            for media, questions in groupby(samples, lambda sample: sample.media):
+                questions = list(questions)
+                described, files = previews(questions[0], [media[0].load()])
+                for sample in questions:
+                    answer = Answer.scored("yes", self.job.task.score(sample, "yes"))
+                    record = new_record(sample, media=described, kept=True, probe={})
+                    yield Result(record.answered(answer), files)
 
 
 def tables(options):
@@ -64,11 +63,11 @@ def run(count):
         Settings(plugin="baseline", task="idle", model="idle"),
         Baseline(),
         Task(),
-        AlwaysYes.checkpoint,
+        Checkpoint("idle", Idle(), "0"),
         samples,
     )
     with TemporaryDirectory() as folder:
-        finished = publish(run_job(job, LocalPool(AlwaysYes()), Path(folder), quiet=True))
+        finished = publish(run_job(job, AlwaysYes(), Path(folder), quiet=True))
         if finished.summary.n_probed != count:
             raise SystemExit(finished.summary.notes)
         return time.perf_counter() - start

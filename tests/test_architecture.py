@@ -1,4 +1,4 @@
-"""The import rules of docs/architecture.md."""
+"""The rules of docs/architecture.md that import-linter, in pyproject.toml, cannot state."""
 
 import ast
 import re
@@ -30,7 +30,9 @@ def imports(folder):
 def test_the_engine_imports_only_torch_transformers_and_numpy():
     allowed = {"torch", "transformers", "numpy", *sys.stdlib_module_names}
     others = [pair for pair in imports("flowbench/engine") if pair[1].split(".")[0] not in allowed]
-    assert [pair for pair in others if not pair[1].startswith("flowbench.engine")] == []
+    assert [
+        pair for pair in others if not pair[1].startswith(("flowbench.engine", "flowbench.errors"))
+    ] == []
 
 
 def test_plugins_import_only_what_flowbench_exports():
@@ -42,17 +44,7 @@ def test_plugins_import_only_what_flowbench_exports():
     ] == []
 
 
-def test_probes_touch_neither_torch_nor_transformers():
-    found = imports("plugins/flowbench_plugins/probes")
-    assert [pair for pair in found if pair[1].split(".")[0] in ("torch", "transformers")] == []
-
-
-def test_the_host_imports_no_plugin():
-    assert [pair for pair in imports("flowbench") if pair[1].startswith("flowbench_")] == []
-
-
-def test_the_host_names_no_family_but_in_its_default_model():
+def test_the_host_names_no_family_but_in_its_default_model_and_as_a_file_format():
     family = re.compile(r"llava|qwen|gemma|llama|internvl|idefics|smolvlm(?!-500M)", re.IGNORECASE)
-    assert [
-        file.name for file in (ROOT / "flowbench").rglob("*.py") if family.search(file.read_text())
-    ] == []
+    naming = [f.name for f in (ROOT / "flowbench").rglob("*.py") if family.search(f.read_text())]
+    assert set(naming) <= {"parser.py"}  # `score` reads the answer files of LLaVA's scripts

@@ -163,7 +163,7 @@ def _run_arguments(parser: ArgumentParser) -> None:
         "--memory",
         type=float,
         metavar="GIB",
-        help="the budget for working tensors (default: 2 on a CPU, 8 on a GPU)",
+        help="the budget beside the weights (default: 4 on a CPU, 80%% of the rest of a GPU)",
     )
     _task_arguments(parser)
     _options(parser, "-P", "plugin")
@@ -173,7 +173,7 @@ def _run_arguments(parser: ArgumentParser) -> None:
 def _model_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--model", default=DEFAULT_MODEL, metavar="ID_OR_FOLDER", help="default: %(default)s")
-    add("--dtype", choices=DTYPES, help="default: bfloat16 on a GPU that has it, else float32")
+    add("--dtype", choices=DTYPES, help="default: mixed on a GPU, float32 on a CPU")
     add("--device", metavar="D", help="cpu, cuda, cuda:N, or auto to spread the model over GPUs")
     _options(parser, "-M", "model")
 

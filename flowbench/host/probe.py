@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 class Finding:
     """What a probe found on one sample.
 
-    An answer is a reply's text, or an edited trace. The runner decodes the traces of many samples
-    together, and the task scores every reply.
+    An answer is an edited trace, a `JointReply`, a `Reply` or a text. The runner decodes
+    those of many samples together, and the task scores every reply.
     """
 
     values: Mapping[str, Any] = field(default_factory=dict)
@@ -68,6 +68,9 @@ class Probe(Plugin):
 
     def check(self, samples: Sequence[Sample]) -> None:
         """Refuse a task that the probe cannot run on, before the model loads."""
+
+    def check_model(self, model: Model) -> None:
+        """Refuse options that the loaded model cannot serve, such as a layer that it lacks."""
 
     def prepare(self, model: Model, samples: Sequence[Sample], seed: int) -> None:
         """Called once in each worker with the whole split, whatever `--limit` is."""

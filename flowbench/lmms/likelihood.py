@@ -30,12 +30,14 @@ def likelihoods(
     model: Model, probe: Probe, samples: Sequence[Sample], continuations: Sequence[str], seed: int
 ) -> Iterator[tuple[int, Likelihood | SampleError]]:
     """For each sample's index, its continuation's likelihood or why it has none."""
+    model = model.variant(seed=seed)
+    probe.check_model(model)
     probe.prepare(model, samples, seed)
     by_picture = (index for batch in make_batches(samples, 1) for index in batch)
     for sample, same_question in groupby(by_picture, key=samples.__getitem__):
         indices = list(same_question)
         try:
-            trace = _edited_trace(model, probe, sample, seed)
+            trace = _edited_trace(model, probe, sample)
             results = [_likelihood(trace, continuations[index]) for index in indices]
         except SampleError as error:
             yield from ((index, error) for index in indices)
@@ -43,14 +45,13 @@ def likelihoods(
             yield from zip(indices, results, strict=True)
 
 
-def _edited_trace(model: Model, probe: Probe, sample: Sample, seed: int) -> Trace:
-    model.seed = seed
+def _edited_trace(model: Model, probe: Probe, sample: Sample) -> Trace:
     [trace] = model.trace([sample])
     try:
         answer = probe.run(trace).answer
     except NotApplicable:
         return trace
-    if isinstance(answer, str):
+    if answer is not None and not isinstance(answer, Trace):
         raise UsageError(f"{probe.name} gives replies only, and no log-likelihoods.")
     return trace if answer is None else answer
 

@@ -165,7 +165,7 @@ class ChatModel(lmms):  # type: ignore[misc]
             [place[samples[index].id] for index in batch]
             for batch in make_batches(samples, self.settings.batch_size)
         ]
-        results = (result for batch in batches for result in worker.process(batch))
+        results = worker.process((batch, ()) for batch in batches)
         replies, failures = {}, {}
         for result in track(results, task, len(samples), disable=self.rank > 0):
             record = result.record

@@ -11,6 +11,7 @@ from flowbench.runner.results import Result
 
 if TYPE_CHECKING:
     from flowbench.model.model import Model
+    from flowbench.runner.worker import Worker
 
 Order = tuple[Sequence[int], Collection[str]]
 """A batch, and the ids in it that are done already."""
@@ -49,7 +50,7 @@ class LocalPool:
     def results(self, orders: Iterable[Order]) -> Iterator[Result]:
         if self._worker is None:
             raise RuntimeError("The pool was not started.")
-        return self._worker.process_all(orders)
+        return self._worker.process(orders)
 
     def close(self) -> None:
         self._model = self._worker = None

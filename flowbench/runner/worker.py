@@ -35,6 +35,7 @@ class Worker:
         self._batch_size = settings.batch_size
         on_cpu = model.decoder.device.type == "cpu"  # where the model needs all cores itself
         self._threads = None if on_cpu else EncodingThreads(model.prompter)
+        job.probe.check_model(self._model)
         job.probe.prepare(self._model, job.split, settings.seed)
         self._model.clock.take()
 
@@ -49,14 +50,11 @@ class Worker:
             prompt_example=model.prompter.example(first),
         )
 
-    def process(self, batch: Sequence[int], done: Collection[str] = ()) -> Iterator[Result]:
-        """A result for each sample of a batch that is not `done`. A failure is a result too."""
-        return self.process_all([(batch, done)])
+    def process(self, batches: Iterable[tuple[Sequence[int], Collection[str]]]) -> Iterator[Result]:
+        """A result for each sample of each batch, but for the ids that are given with it as done.
 
-    def process_all(
-        self, batches: Iterable[tuple[Sequence[int], Collection[str]]]
-    ) -> Iterator[Result]:
-        """`process` for each batch. On a GPU, later batches' pictures are prepared meanwhile."""
+        A sample's failure is a result too. On a GPU, later pictures are prepared meanwhile.
+        """
         by_picture = [(self._by_picture(batch), set(done)) for batch, done in batches]
         encoded = self._encoded(picture for pictures, _ in by_picture for picture in pictures)
         for pictures, done in by_picture:

@@ -8,7 +8,7 @@ import flowbench
 from flowbench import NotApplicable, Record, Region
 from flowbench.testing import Literal, noise_picture
 from flowbench_plugins.probes import Ablation, Lens
-from flowbench_plugins.probes.circuits import shared as circuits
+from flowbench_plugins.probes.circuits import setup, views
 from support import PICTURE, VIDEO, questions
 from tiny_models import FAMILIES
 
@@ -53,7 +53,7 @@ def test_gradients_agree_with_finite_differences(case):
 
 
 def test_the_papers_ranges_stand_at_32_layers_and_scale():
-    assert list(circuits.stages(32).values()) == [
+    assert list(setup.stages(32).values()) == [
         (0, 9),
         (5, 14),
         (11, 20),
@@ -61,9 +61,9 @@ def test_the_papers_ranges_stand_at_32_layers_and_scale():
         (21, 31),
         (0, 31),
     ]
-    assert circuits.stages(64)["middle"] == (22, 41)
+    assert setup.stages(64)["middle"] == (22, 41)
     assert all(
-        0 <= a <= b < depth for depth in range(1, 90) for a, b in circuits.stages(depth).values()
+        0 <= a <= b < depth for depth in range(1, 90) for a, b in setup.stages(depth).values()
     )
 
 
@@ -122,7 +122,7 @@ def test_the_mean_patch_does_not_depend_on_the_limit(tiny, tmp_path):
 )
 def test_a_claim_needs_an_interval_on_one_side(values, verdict):
     records = [Record(id=str(n), group=str(n)) for n in range(len(values))]
-    found, _ = circuits.claims({"Eq. 5": ("a - b", records, np.array(values))})
+    found, _ = views.claims({"Eq. 5": ("a - b", records, np.array(values))})
     assert found["claims"]["Eq. 5"]["verdict"] == verdict
 
 

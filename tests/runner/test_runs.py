@@ -10,6 +10,7 @@ import torch
 
 import flowbench
 from flowbench import Curves, FlowbenchError, Overview, Series, UsageError
+from flowbench.engine.decoder import Decoder
 from flowbench.runner.folder import open_folder
 from flowbench.runner.pool import LocalPool
 from flowbench_plugins.probes import Aif
@@ -153,19 +154,23 @@ def test_a_run_in_which_everything_fails_stops_early(evaluate, tmp_path):
     assert (tmp_path / "run/report.html").exists()
 
 
-def test_out_of_memory_halves_the_batch_and_then_the_chunks(evaluate, tiny_folder, tmp_path):
+def test_out_of_memory_halves_the_batch_and_then_the_chunks(
+    evaluate, tiny_folder, tmp_path, monkeypatch
+):
     settings = {"keep": "all", "limit": 3, "plugin_options": {"window": 1}}
     expected = evaluate("flow", out=tmp_path / "roomy", **settings)
     model, refusals = flowbench.load_model(tiny_folder(), memory=0.25), count()
 
-    def small_device(module, args):
-        if len(args[0]) > 2 and model.decoder.memory > 2**26:
+    def small_device(decoder, layer, states, *rest, run_layer=Decoder.run_layer):
+        if len(states) > 2 and decoder.budget.total > 2**26:
             next(refusals)
             raise torch.OutOfMemoryError("CUDA out of memory")
+        return run_layer(decoder, layer, states, *rest)
 
-    model.decoder.layers[3].register_forward_pre_hook(small_device)
+    monkeypatch.setattr(Decoder, "run_layer", small_device)
     run = evaluate("flow", model=model, **settings)
     assert next(refusals) == 3 and run.summary.n_failed == 0
+    assert model.decoder.budget.total == 2**28
     for ours, theirs in zip(run.samples, expected.samples, strict=True):
         assert ours.probe["delta"]["image->text"] == pytest.approx(
             theirs.probe["delta"]["image->text"], abs=1e-3
@@ -176,8 +181,8 @@ def test_out_of_memory_halves_the_batch_and_then_the_chunks(evaluate, tiny_folde
     ("changes", "words"),
     [
         (
-            {"plugin_options": {"rule": "gain"}},
-            'plugin_options.rule was "shift", and is now "gain"',
+            {"plugin_options": {"rule": "shift"}},
+            'plugin_options.rule was "gain", and is now "shift"',
         ),
         ({"limit": 3}, "limit was null, and is now 3"),
         ({"seed": 1}, "seed was 0"),

@@ -46,7 +46,7 @@ def work(model, probe, samples, **settings):
         model.decoder.layers[0].register_forward_pre_hook(at_layer),
     ):
         batches = [(batch, ()) for batch in make_batches(samples, settings.batch_size)]
-        return [result.record for result in worker.process_all(batches)], towers, steps
+        return [result.record for result in worker.process(batches)], towers, steps
 
 
 def answers(records):

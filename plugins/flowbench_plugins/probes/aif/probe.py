@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 import flowbench
-from flowbench import Cut, Finding, NotApplicable, Overview, Piece, Probe, Record, Run, Sample
+from flowbench import Cut, Finding, NotApplicable, Overview, Piece, Probe, Record, Run
 from flowbench_plugins.probes.aif import views
 from flowbench_plugins.probes.options import LayerRange, Several, check_below
 
 RATIOS = tuple(tenths / 10 for tenths in range(1, 10))
 SINKS = 0.1
-"""What the control `spare_sinks` spares."""
+"""The share of the patches that the control `spare_sinks` spares."""
 TOP = 0.2
 """The share of the patches in which the paper counts an object's."""
 Rule = Literal["shift", "gain", "normalised"]
@@ -34,7 +34,7 @@ class Mask(NamedTuple):
     prune: bool
 
     def patches(self, ranked: Mapping[str, NDArray[np.intp]]) -> NDArray[np.intp]:
-        """From each order's ranking of the patches."""
+        """The indices of the masked patches, given each order's ranking of them."""
         first, sinks = ranked[self.order], ranked["high_attention"]
         spared = sinks[: count(self.spare, len(sinks))]
         return np.setdiff1d(first[: count(self.ratio, len(first))], spared)
@@ -74,7 +74,7 @@ class Aif(Probe):
         )
         return f"aif ({', '.join([how, *(f'{key}: {value}' for key, value in changed.items())])})"
 
-    def prepare(self, model: flowbench.Model, samples: Sequence[Sample], seed: int) -> None:
+    def check_model(self, model: flowbench.Model) -> None:
         check_below(model.depth, "layer", *self.layers or ())
 
     def run(self, trace: flowbench.Trace) -> Finding:
@@ -156,7 +156,7 @@ def object_shares(
 
 
 def entropy(weights: Floats) -> Floats:
-    """Of `weights / sum(weights)` along the first axis."""
+    """The entropy of `weights / sum(weights)` along the first axis."""
     from scipy.special import entr
 
     return np.asarray(entr(weights / np.maximum(weights.sum(axis=0), 1e-300)).sum(axis=0))

@@ -22,7 +22,7 @@ from flowbench import (
     SampleError,
     Table,
 )
-from flowbench_plugins.probes.circuits import shared as circuits
+from flowbench_plugins.probes.circuits import setup, views
 from flowbench_plugins.probes.options import Several
 
 MATCHED = "random (object's count)"
@@ -41,7 +41,7 @@ class Ablation(Probe):
     _mean: NDArray[np.float32]
 
     def check(self, samples: Sequence[Sample]) -> None:
-        circuits.require_boxes(self.name, samples)
+        setup.require_boxes(self.name, samples)
 
     def prepare(self, model: flowbench.Model, samples: Sequence[Sample], seed: int) -> None:
         distinct = list({sample.media: sample for sample in samples if sample.media}.values())
@@ -60,7 +60,7 @@ class Ablation(Probe):
 
     def run(self, trace: flowbench.Trace) -> Finding:
         chosen, left_out = self._choose(trace)
-        answer = circuits.right_answer(trace)
+        answer = setup.right_answer(trace)
         replies, divergence = {}, {}
         for name, patches in chosen.items():
             ablated = trace.replace_patches(patches, self._mean)
@@ -72,17 +72,15 @@ class Ablation(Probe):
 
     def summarise(self, run: Run) -> Overview:
         records = run.probed
-        rows: list[list[Any]] = [["plain", 0, circuits.accuracy(records, None), 0.0, len(records)]]
+        rows: list[list[Any]] = [["plain", 0, views.accuracy(records, None), 0.0, len(records)]]
         for name in dict.fromkeys(name for record in records for name in record.conditions):
-            own = [record for record in records if name in record.conditions]
-            tokens = round(circuits.mean(own, [r.found["replaced"][name] for r in own]).value)
-            divergence = circuits.mean(own, [record.found["kl"][name] for record in own]).within(0)
-            rows.append([name, tokens, circuits.accuracy(own, name), divergence, len(own)])
+            ablated = [record for record in records if name in record.conditions]
+            tokens = round(views.mean(ablated, [r.found["replaced"][name] for r in ablated]).value)
+            divergence = views.mean(ablated, [r.found["kl"][name] for r in ablated]).within(0)
+            rows.append([name, tokens, views.accuracy(ablated, name), divergence, len(ablated)])
         left_out = sorted({name for record in records for name in record.found["left_out"]})
         excess = [r.found["kl"]["object"] - r.found["kl"][MATCHED] for r in records]
-        values, claims = circuits.claims(
-            {"Eq. 5": ("KL: object - as many random", records, excess)}
-        )
+        values, claims = views.claims({"Eq. 5": ("KL: object - as many random", records, excess)})
         table = Table(
             title="Ablation",
             caption=f"Left out on some samples: {', '.join(left_out)}." if left_out else "",
@@ -97,7 +95,7 @@ class Ablation(Probe):
         rows = [[name, found["replaced"][name], kl] for name, kl in found["kl"].items()]
         reasons = " ".join(f"{name}: {why}" for name, why in found["left_out"].items())
         return [
-            circuits.chosen_tokens(run, record, "Replaced tokens"),
+            views.chosen_tokens(run, record, "Replaced tokens"),
             Table(
                 title="Divergence",
                 caption=reasons,
@@ -111,7 +109,7 @@ class Ablation(Probe):
     ) -> tuple[dict[str, NDArray[np.bool_]], dict[str, str]]:
         """Each condition's patches, and the reason for each condition that has none."""
         total, left_out = len(trace.patches), {}
-        chosen = {name: trace.object_patches(rings) for rings, name in enumerate(circuits.OBJECT)}
+        chosen = {name: trace.object_patches(rings) for rings, name in enumerate(setup.OBJECT)}
         norms = np.linalg.norm(trace.patch_features()[:, 0], axis=-1)
         if (register := norms > norms.mean() + 2 * norms.std()).any():
             chosen["register"] = register

@@ -18,7 +18,7 @@ from flowbench import (
     Sample,
     Table,
 )
-from flowbench_plugins.probes.circuits import shared as circuits
+from flowbench_plugins.probes.circuits import setup, views
 
 RUNS = ("plain", "right name", "wrong name")
 SPARE_NAMES = ("lamp", "horse", "guitar")
@@ -39,7 +39,7 @@ class Injection(Probe):
     _names: list[str]
 
     def check(self, samples: Sequence[Sample]) -> None:
-        circuits.require_boxes(self.name, samples)
+        setup.require_boxes(self.name, samples)
 
     def prepare(self, model: flowbench.Model, samples: Sequence[Sample], seed: int) -> None:
         self._names = sorted({sample.names[0] for sample in samples if sample.names})
@@ -50,7 +50,7 @@ class Injection(Probe):
             raise NotApplicable("The sample's object has no name.")
         others, spare = ([n for n in pool if n not in names] for pool in (self._names, SPARE_NAMES))
         wrong_name = self.wrong_name or str(trace.random().choice(others or spare))
-        answer = circuits.right_answer(trace)
+        answer = setup.right_answer(trace)
 
         right, wrong = (
             trace.replace_patches(patches, trace.model.embedding(name))
@@ -72,21 +72,21 @@ class Injection(Probe):
         chance = {name: np.array([r.found["probability"][name] for r in records]) for name in RUNS}
         injected = [record.model_copy(update={"baseline": None}) for record in records]
         accuracies = [
-            circuits.accuracy(records, None),
-            circuits.accuracy(injected, None),
-            circuits.accuracy(records, "wrong name"),
+            views.accuracy(records, None),
+            views.accuracy(injected, None),
+            views.accuracy(records, "wrong name"),
         ]
         rows: list[list[Any]] = [
             [
                 name,
                 accuracy,
-                circuits.mean(records, chance[name]).within(0, 1).percent,
+                views.mean(records, chance[name]).within(0, 1).percent,
                 len(records),
             ]
             for name, accuracy in zip(RUNS, accuracies, strict=True)
         ]
         gain = chance["right name"] - chance["plain"]
-        values, claims = circuits.claims({"Eq. 6": ("P(answer): name - plain", records, gain)})
+        values, claims = views.claims({"Eq. 6": ("P(answer): name - plain", records, gain)})
         columns = ["object tokens", "accuracy (%)", "P(answer) (%)", "n"]
         return Overview(
             values, [Table(title="Injection", columns=columns, rows=rows, headline=True), claims]
@@ -96,10 +96,10 @@ class Injection(Probe):
         found = record.found
         names = ("", found["name"], found["wrong_name"])
         rows = [
-            [one, name, 100 * found["probability"][one]]
-            for one, name in zip(RUNS, names, strict=True)
+            [condition, name, 100 * found["probability"][condition]]
+            for condition, name in zip(RUNS, names, strict=True)
         ]
         return [
-            circuits.chosen_tokens(run, record, "Replaced tokens"),
+            views.chosen_tokens(run, record, "Replaced tokens"),
             Table(title="The right answer", columns=["object tokens", "name", "P (%)"], rows=rows),
         ]

@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeInt
 
 import flowbench
 from flowbench import Cut, Finding, Grid, Overview, Piece, Probe, Record, Run, Sample, parse_flow
-from flowbench_plugins.probes.circuits import shared as circuits
+from flowbench_plugins.probes.circuits import setup, views
 from flowbench_plugins.probes.options import Flows, LayerRange, Several, check_below
 
 
@@ -16,7 +16,7 @@ class Knockout(Probe):
 
     name = "knockout"
 
-    flows: Flows = Field([f"{group}->last" for group in (*circuits.OBJECT, "context")])
+    flows: Flows = Field([f"{group}->last" for group in (*setup.OBJECT, "context")])
     """Each is SOURCE->TARGET, between groups of tokens."""
     layers: list[LayerRange] | None = Field(None, min_length=1)
     """Ranges, such as [[0, 9], [10, 19]]. By default the paper's six, scaled to the model."""
@@ -25,10 +25,10 @@ class Knockout(Probe):
 
     def check(self, samples: Sequence[Sample]) -> None:
         named = {name for flow in self.flows for name in parse_flow(flow)}
-        if named & {*circuits.OBJECT, "context"}:
-            circuits.require_boxes(self.name, samples)
+        if named & {*setup.OBJECT, "context"}:
+            setup.require_boxes(self.name, samples)
 
-    def prepare(self, model: flowbench.Model, samples: Sequence[Sample], seed: int) -> None:
+    def check_model(self, model: flowbench.Model) -> None:
         check_below(model.depth, "layer", *(last for _, last in self.layers or ()))
         check_below(model.heads, "head", *self.heads or ())
 
@@ -40,7 +40,7 @@ class Knockout(Probe):
             for stage, (first, last) in ranges.items():
                 cuts[f"{flow} in {stage}"] = Cut(source, target, range(first, last + 1), self.heads)
         edits = [[], *([cut] for cut in cuts.values())]
-        logprobs = trace.logprobs_under(edits, circuits.right_answer(trace))
+        logprobs = trace.logprobs_under(edits, setup.right_answer(trace))
         plain, *cut = np.exp(logprobs.sum(axis=1)).tolist()
         return Finding(
             {"plain": plain, "probability": dict(zip(cuts, cut, strict=True)), "layers": ranges},
@@ -50,11 +50,11 @@ class Knockout(Probe):
     def summarise(self, run: Run) -> Overview:
         records = run.probed
         pieces = [self._probability(records)]
-        if plain := circuits.accuracy(records, None):
+        if plain := views.accuracy(records, None):
 
             def accuracy(name: str) -> float | None:
-                found = circuits.accuracy(records, name)
-                return found.value if found else None
+                estimate = views.accuracy(records, name)
+                return estimate.value if estimate else None
 
             pieces.insert(0, self._grid("Accuracy", "accuracy (%)", records, accuracy, plain.value))
         names = records[0].found["probability"]
@@ -66,7 +66,7 @@ class Knockout(Probe):
 
     def _ranges(self, depth: int) -> dict[str, tuple[int, int]]:
         if self.layers is None:
-            return circuits.stages(depth)
+            return setup.stages(depth)
         return {f"{first}-{last}": (first, last) for first, last in self.layers}
 
     def _probability(self, records: Sequence[Record]) -> Grid:

@@ -23,7 +23,7 @@ from flowbench import (
     Shading,
     statistics,
 )
-from flowbench_plugins.probes.circuits import shared as circuits
+from flowbench_plugins.probes.circuits import views
 
 
 class Lens(Probe):
@@ -42,21 +42,23 @@ class Lens(Probe):
             raise NotApplicable("The sample has no box, or its object no name.")
         on_object = trace.object_patches() if has_object else np.zeros(len(patches), dtype=bool)
         rows = np.arange(len(trace)) if self.tokens == "all" else patches.position[on_object]
-        own = np.isin(rows, patches.position[on_object])
-        firsts = first_tokens(model, sample.names)
+        is_object = np.isin(rows, patches.position[on_object])
+        name_tokens = first_tokens(model, sample.names)
         name = model.embedding(sample.names[0]) if has_object else None
 
         top, confidence = [], []
         curves: dict[str, list[float]] = {"correspondence": [], "probability": [], "cosine": []}
         for states in trace.hidden_states(rows.tolist()):
-            words, chance, chance_of_name = model.lens(states, firsts)
+            words, chance, chance_of_name = model.lens(states, name_tokens)
             top.append(words)
             confidence.append(chance)
             if name is not None:
-                norms = np.linalg.norm(states[own], axis=1) * np.linalg.norm(name)
-                curves["correspondence"].append(float(np.isin(words[own], firsts).mean()))
-                curves["probability"].append(float(chance_of_name[own].sum(axis=1).mean()))
-                curves["cosine"].append(float((states[own] @ name / norms).mean()))
+                norms = np.linalg.norm(states[is_object], axis=1) * np.linalg.norm(name)
+                curves["correspondence"].append(
+                    float(np.isin(words[is_object], name_tokens).mean())
+                )
+                curves["probability"].append(float(chance_of_name[is_object].sum(axis=1).mean()))
+                curves["cosine"].append(float((states[is_object] @ name / norms).mean()))
 
         table = np.stack(top, axis=1).astype(np.int32)
         inputs = np.array(trace.ids, dtype=np.int32)[rows]
@@ -78,19 +80,19 @@ class Lens(Probe):
         if not records:
             return Overview()
         groups = [record.group for record in records]
-        found = {key: np.array([r.found[key] for r in records]) for key in records[0].found}
+        by_measure = {key: np.array([r.found[key] for r in records]) for key in records[0].found}
 
         # Eq. 7. The layer is chosen on every other picture, and the rise tested on the rest.
         choosers = set(sorted(set(groups), key=groups.index)[::2])
         chooses = np.array([group in choosers for group in groups])
-        critical = int(found["cosine"][chooses, :-1].mean(axis=0).argmin())
-        rise = found["cosine"][~chooses, -1] - found["cosine"][~chooses, critical]
+        critical = int(by_measure["cosine"][chooses, :-1].mean(axis=0).argmin())
+        rise = by_measure["cosine"][~chooses, -1] - by_measure["cosine"][~chooses, critical]
         tested = [record for record in records if record.group not in choosers]
-        values, claims = circuits.claims(
+        values, claims = views.claims(
             {"Eq. 7": (f"cosine: last layer - layer {critical}", tested, rise)}
         )
-        values |= {key: rows.mean(axis=0).tolist() for key, rows in found.items()}
-        curves = _curves(found, groups, critical)
+        values |= {key: rows.mean(axis=0).tolist() for key, rows in by_measure.items()}
+        curves = _curves(by_measure, groups, critical)
         return Overview(values | {"critical_layer": critical}, [*curves, claims])
 
     def view(self, run: Run, record: Record) -> Sequence[Piece]:
@@ -127,33 +129,35 @@ class Lens(Probe):
                     column_label="Layer",
                 )
             )
-        own = {key: np.array([curve]) for key, curve in record.found.items()}
-        return [*pieces, *_curves(own, [record.group])] if own else pieces
+        as_a_run = {key: np.array([curve]) for key, curve in record.found.items()}
+        return [*pieces, *_curves(as_a_run, [record.group])] if as_a_run else pieces
 
 
 def first_tokens(model: flowbench.Model, names: Sequence[str]) -> list[int]:
-    """Of each name in any case, with and without a space before it."""
+    """The first token of each name in any case, with and without a space before it."""
     forms = {
         form for name in names for form in (name, name.lower(), name.capitalize(), name.upper())
     }
-    firsts = {spell(form)[0] for form in forms for spell in (model.tokens, model.word_tokens)}
-    return sorted(token for token in firsts if model.spell([token]).strip())
+    name_tokens = {spell(form)[0] for form in forms for spell in (model.tokens, model.word_tokens)}
+    return sorted(token for token in name_tokens if model.spell([token]).strip())
 
 
-def _curves(found: dict[str, Any], groups: list[str], critical: int | None = None) -> list[Piece]:
+def _curves(
+    by_measure: dict[str, Any], groups: list[str], critical: int | None = None
+) -> list[Piece]:
     def shares(name: str, rows: Any) -> Series:
         by_layer = np.clip(rows, 0, 1).T  # a sum of probabilities may round to above 1
         return Series.of(name, [statistics.share(layer, groups).percent for layer in by_layer])
 
-    cosines = [mean.within(-1, 1) for mean in statistics.means(found["cosine"], groups)]
-    layers = [float(layer) for layer in range(found["cosine"].shape[1])]
+    cosines = [mean.within(-1, 1) for mean in statistics.means(by_measure["cosine"], groups)]
+    layers = [float(layer) for layer in range(by_measure["cosine"].shape[1])]
     return [
         Curves(
             title="Semantic tracing",
             x=layers,
             series=[
-                shares("correspondence rate", found["correspondence"]),
-                shares("answer probability", found["probability"]),
+                shares("correspondence rate", by_measure["correspondence"]),
+                shares("answer probability", by_measure["probability"]),
             ],
             x_label="Layer",
             y_label="Over the object's tokens (%)",

@@ -22,7 +22,7 @@ from flowbench import (
     Shading,
     statistics,
 )
-from flowbench_plugins.probes.circuits import shared as circuits
+from flowbench_plugins.probes.circuits import setup, views
 
 KEYS = ("object", "context")
 MEASURES = {"norm": "L2 norm", "rms": "root mean square"}
@@ -34,13 +34,13 @@ class Sensitivity(Probe):
     name = "sensitivity"
 
     def check(self, samples: Sequence[Sample]) -> None:
-        circuits.require_boxes(self.name, samples)
+        setup.require_boxes(self.name, samples)
 
     def run(self, trace: flowbench.Trace) -> Finding:
         on_object, model = trace.object_patches(), trace.model
         if on_object.all():
             raise NotApplicable("The object covers every patch, so there is no context.")
-        token = circuits.right_answer(trace)[0]
+        token = setup.right_answer(trace)[0]
         squares = trace.attention_gradients(token, trace.group("patches")).astype(float) ** 2
         parts = {"object": squares[..., on_object], "context": squares[..., ~on_object]}
         values = {
@@ -56,7 +56,7 @@ class Sensitivity(Probe):
     def summarise(self, run: Run) -> Overview:
         records, facts = run.probed, run.manifest.checkpoint
         layers = np.array(records[0].found["layers"])
-        stages = circuits.stages(facts.depth if facts else len(layers))
+        stages = setup.stages(facts.depth if facts else len(layers))
         differences = {}
         for measure, suffix in (("norm", ""), ("rms", ", per key")):
             on_object, context = (
@@ -69,7 +69,7 @@ class Sensitivity(Probe):
                 inside = (stages[stage][0] <= layers) & (layers <= stages[stage][1])
                 paired = excess[:, inside].sum(axis=1)
                 differences[equation + suffix] = f"{stage} {measure}: {words}", records, paired
-        values, claims = circuits.claims(differences)
+        values, claims = views.claims(differences)
         groups = [record.group for record in records]
         curves = [
             Curves(

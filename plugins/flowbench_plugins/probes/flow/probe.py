@@ -71,6 +71,6 @@ class Flow(Probe):
     def _after_marker(self, pieces: list[str]) -> int | None:
         """The token in which the text after the last marker begins."""
         marker = re.escape(self.marker).replace(":", r"\**:")
-        found = list(re.finditer(rf"{marker}[\s*]*(?=[^\s*])", "".join(pieces), re.IGNORECASE))
+        matches = list(re.finditer(rf"{marker}[\s*]*(?=[^\s*])", "".join(pieces), re.IGNORECASE))
         ends = np.cumsum([len(piece) for piece in pieces])
-        return int(np.searchsorted(ends, found[-1].end(), side="right")) if found else None
+        return int(np.searchsorted(ends, matches[-1].end(), side="right")) if matches else None

@@ -66,8 +66,8 @@ class FlowViews:
                 verdict = "Right answers" if record.correct else "Wrong answers"
                 curves["Right and wrong", verdict] = change(first)
             if len(self.windows) > 1:
-                for k, own in zip(self.windows, differences, strict=True):
-                    curves["Windows", f"Window of {k}"] = change(own)
+                for k, of_window in zip(self.windows, differences, strict=True):
+                    curves["Windows", f"Window of {k}"] = change(of_window)
             for key, curve in curves.items():
                 panels[key].append((curve, record.group))
             for word, tokens in words(record.found["pieces"]):

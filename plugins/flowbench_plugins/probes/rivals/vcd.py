@@ -25,7 +25,7 @@ class Vcd(Probe):
     b: float = Field(0.1, gt=0, le=1)
     """A token must have at least this share of the top token's clean probability."""
     step: int = Field(500, ge=0, le=999)
-    """Of 1000 steps of forward diffusion. The paper uses 999 on POPE."""
+    """The noise, as a step of forward diffusion out of 1000. The paper uses 999 on POPE."""
 
     def check(self, samples: Sequence[Sample]) -> None:
         if any(sample.candidates for sample in samples):
@@ -39,7 +39,7 @@ class Vcd(Probe):
 
 
 def diffuse(pixels: Floats, step: int, random: np.random.Generator) -> NDArray[Any]:
-    """On the authors' schedule: a sigmoid from 1e-5 to 5e-3."""
+    """Add the noise of so many steps. The authors' schedule is a sigmoid from 1e-5 to 5e-3."""
     betas = 1e-5 + (5e-3 - 1e-5) / (1 + np.exp(-np.linspace(-6, 6, 1000)))
     signal = float(np.prod(1 - betas[: step + 1]))
     noise = random.standard_normal(pixels.shape, dtype=np.float32)

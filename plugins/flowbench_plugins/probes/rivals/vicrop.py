@@ -20,7 +20,6 @@ from flowbench import (
     Record,
     Region,
     Run,
-    Sample,
     Shading,
 )
 from flowbench_plugins.probes.options import check_below
@@ -36,7 +35,7 @@ class ViCrop(Probe):
     changes_answer = True
 
     layer: NonNegativeInt | None = None
-    """Whose attention is read. By default the authors' for LLaVA, 14 of 32, scaled to the model."""
+    """The layer that is read. By default the authors' for LLaVA, 14 of 32, scaled to the model."""
     size: PositiveInt = 336
     """The side of the smallest crop, in pixels of the original."""
     generic: str = (
@@ -45,7 +44,7 @@ class ViCrop(Probe):
     )
     """The prompt whose attention the question's is divided by."""
 
-    def prepare(self, model: flowbench.Model, samples: Sequence[Sample], seed: int) -> None:
+    def check_model(self, model: flowbench.Model) -> None:
         check_below(model.depth, "layer", self.layer or 0)
 
     def run(self, trace: flowbench.Trace) -> Finding:
@@ -82,7 +81,7 @@ class ViCrop(Probe):
         return [Overlay(title="Crop", patches=arrays["patches"].tolist(), shadings=shadings)]
 
     def _attention(self, trace: flowbench.Trace) -> NDArray[Any]:
-        """[patches]: the last row's, in the chosen layer or the nearest that has the patches."""
+        """[patches]: the last row's attention in the chosen layer, or the nearest with patches."""
         model = trace.model
         wanted = model.depth * 14 / 32 if self.layer is None else self.layer
         nearest = np.abs(np.array(model.cross_layers or range(model.depth)) - wanted).argmin()
@@ -95,7 +94,7 @@ def crop_box(heat: NDArray[Any], area: Sequence[float], size: tuple[int, int], s
     `heat` [rows, columns] covers `area` of a picture of `size`.
     """
     cell = np.subtract(area[2:], area[:2]) / heat.shape[::-1]
-    found = []
+    candidates = []
     for scale in SCALES:
         span = np.clip((side * scale / cell).astype(int), 1, heat.shape[::-1])
         sums = sliding_window_view(heat, (span[1], span[0])).sum(axis=(2, 3))
@@ -106,10 +105,12 @@ def crop_box(heat: NDArray[Any], area: Sequence[float], size: tuple[int, int], s
             [y, y + 2, y + 1, y + 1], [x + 1, x + 1, x, x + 2]
         ]
         centre = (area[:2] + cell * ((x, y) + span / 2)).astype(int)
-        found.append(((sums[y, x] - np.nanmean(beside)) / span.prod(), centre, side * scale // 2))
-    if not found:
+        candidates.append(
+            ((sums[y, x] - np.nanmean(beside)) / span.prod(), centre, side * scale // 2)
+        )
+    if not candidates:
         return 0, 0, *size
-    _, centre, half = max(found, key=lambda candidate: candidate[0])
+    _, centre, half = max(candidates, key=lambda candidate: candidate[0])
     centre = np.minimum(np.maximum(centre, half), np.subtract(size, half))
     x1, y1, x2, y2 = np.clip([*(centre - half), *(centre + half)], 0, [*size, *size]).tolist()
     return x1, y1, x2, y2
