@@ -7,10 +7,11 @@ from typing import Literal
 from pydantic import PositiveInt
 
 from flowbench import Estimate, Media, Record, Sample, Score, Task
-from flowbench_tasks.answers import as_number, read_number, read_text, read_yes_no, same
-from flowbench_tasks.closed import ONE_WORD
-from flowbench_tasks.metrics import by_category, mean_of_ratios
-from flowbench_tasks.sources import LMMS, find, hub_rows, is_hub_copy, json_rows
+from flowbench_tasks.answers import as_number, read_number, read_text, read_yes_no, same_text
+from flowbench_tasks.kinds.prompts import ONE_WORD
+from flowbench_tasks.metrics.categories import by_category, mean_of_ratios
+from flowbench_tasks.sources.folder import find, json_rows
+from flowbench_tasks.sources.hub import LMMS_LAB, hub_rows, is_hub_copy
 
 SUBSETS = ("human", "augmented")
 TOLERANCE = 0.05
@@ -43,7 +44,7 @@ class ChartQA(Task):
         target = as_number(label)
         if target is None:
             reading = read_yes_no(reply) if label.lower() in ("yes", "no") else read_text(reply)
-            right = bool(reading) and same(reading or "", label)
+            right = bool(reading) and same_text(reading or "", label)
             return Score(float(right), reading=reading or None, unreadable=not reading)
         number = read_number(reply)
         if number is None:
@@ -64,7 +65,7 @@ class ChartQA(Task):
     def _rows(self, data: Path | None) -> Iterator[tuple[str, str, str, Media]]:
         wanted = SUBSETS if self.split == "all" else (self.split,)
         if is_hub_copy(data):
-            for row, picture in hub_rows(f"{LMMS}/ChartQA", "test", data):
+            for row, picture in hub_rows(f"{LMMS_LAB}/ChartQA", "test", data):
                 if (half := row["type"].removesuffix("_test")) in wanted:
                     yield half, row["question"], row["answer"], picture
             return

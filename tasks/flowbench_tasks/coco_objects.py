@@ -7,9 +7,8 @@ from typing import Literal
 from pydantic import Field
 
 from flowbench import Region, Sample
-from flowbench_tasks.coco import annotations
-from flowbench_tasks.objects import ObjectQuestions
-from flowbench_tasks.sources import corners
+from flowbench_tasks.kinds.objects import ObjectQuestions
+from flowbench_tasks.sources.coco import annotations, corners
 
 KINDS = {
     "vehicle": "vehicle",
@@ -47,21 +46,25 @@ class CocoObjects(ObjectQuestions):
             by_kind = defaultdict(list)
             for instance in instances:
                 by_kind[categories[instance["category_id"]]["supercategory"]].append(instance)
-            for kind, own in by_kind.items():
-                names = {categories[instance["category_id"]]["name"] for instance in own}
-                area = sum(instance["area"] for instance in own) / image["width"] / image["height"]
+            for kind, members in by_kind.items():
+                names = {categories[instance["category_id"]]["name"] for instance in members}
+                area = (
+                    sum(instance["area"] for instance in members) / image["width"] / image["height"]
+                )
                 if kind not in KINDS or len(names) > 1 or area < self.min_area:
                     continue
-                name, chance = names.pop(), random.Random(f"{key}-{kind}")
+                name, generator = names.pop(), random.Random(f"{key}-{kind}")
                 peers = [c["name"] for c in categories.values() if c["supercategory"] == kind]
                 others = [peer for peer in peers if peer != name]
-                choices = [name, *chance.sample(others, min(3, len(others)))]
-                chance.shuffle(choices)
+                choices = [name, *generator.sample(others, min(3, len(others)))]
+                generator.shuffle(choices)
                 question = f"Which {KINDS[kind]} is in the picture?"
                 yield Sample(
                     f"{key}-{kind}",
                     (picture,),
-                    regions=tuple(Region(corners(instance["bbox"])) for instance in own),
+                    regions=tuple(Region(corners(instance["bbox"])) for instance in members),
                     names=(name,),
-                    **self.wording(question, "It is a", [name], choices, choices.index(name)),
+                    **self.question_fields(
+                        question, "It is a", [name], choices, choices.index(name)
+                    ),
                 )

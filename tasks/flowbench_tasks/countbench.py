@@ -3,8 +3,9 @@ from pathlib import Path
 from typing import ClassVar
 
 from flowbench import Sample
-from flowbench_tasks.closed import ONE_WORD, Closed
-from flowbench_tasks.sources import hub_rows
+from flowbench_tasks.kinds.closed import Closed
+from flowbench_tasks.kinds.prompts import ONE_WORD
+from flowbench_tasks.sources.hub import hub_rows
 
 COUNTS = tuple(str(count) for count in range(2, 11))
 

@@ -6,9 +6,10 @@ from string import ascii_uppercase
 from typing import Any
 
 from flowbench import FlowbenchError, Media, Region, Sample, UsageError, read_table
-from flowbench_tasks.answers import same
-from flowbench_tasks.closed import Closed, options_text
-from flowbench_tasks.video import Frames
+from flowbench_tasks.answers import same_text
+from flowbench_tasks.kinds.closed import Closed
+from flowbench_tasks.kinds.prompts import options_text
+from flowbench_tasks.kinds.video import Frames
 
 
 class Custom(Closed, Frames):
@@ -91,7 +92,9 @@ def _letter(answer: str, choices: list[str]) -> str:
     if not 2 <= len(choices) <= len(ascii_uppercase):
         raise ValueError(f'it has {len(choices)} choices; write 2 to 26, as ["a", "b"] or a|b')
     letters = list(ascii_uppercase[: len(choices)])
-    by_text = [letter for letter, text in zip(letters, choices, strict=True) if same(text, answer)]
+    by_text = [
+        letter for letter, text in zip(letters, choices, strict=True) if same_text(text, answer)
+    ]
     if not by_text and answer.upper() not in letters:
         raise ValueError(f"the answer {answer!r} is neither one of the choices nor its letter")
     return by_text[0] if by_text else answer.upper()

@@ -2,8 +2,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from flowbench import Box, Estimate, Media, Record, Region, Sample, UsageError
-from flowbench_tasks.closed import ONE_WORD, Closed
-from flowbench_tasks.pope import YES_NO_METRICS, yes_no_metrics
+from flowbench_tasks.kinds.closed import Closed
+from flowbench_tasks.kinds.prompts import ONE_WORD
+from flowbench_tasks.metrics.yes_no import YES_NO_METRICS, yes_no_metrics
 
 PHOTOS = Path(__file__).parent / "photos"
 

@@ -2,9 +2,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from flowbench import Estimate, Record, Sample, Task
-from flowbench_tasks.closed import MultipleChoice, split_options
-from flowbench_tasks.metrics import by_category
-from flowbench_tasks.sources import hub_rows
+from flowbench_tasks.kinds.multiple_choice import MultipleChoice
+from flowbench_tasks.metrics.categories import by_category
+from flowbench_tasks.sources.hub import hub_rows
+from flowbench_tasks.sources.options import split_options
 
 
 class MMStar(MultipleChoice):
@@ -16,7 +17,7 @@ class MMStar(MultipleChoice):
         for row, picture in hub_rows("Lin-Chen/MMStar", "val", data):
             category = f"{row['category']}/{row['l2_category']}"
             question, choices = split_options(row["question"])
-            yield self.lettered(
+            yield self.lettered_sample(
                 row["index"], picture, question, choices, row["answer"], category=category
             )
 

@@ -3,14 +3,14 @@ from itertools import chain, zip_longest
 from pathlib import Path
 from typing import ClassVar, Literal
 
-import numpy as np
-
 from flowbench import Estimate, Media, Record, Sample, UsageError
-from flowbench_tasks.closed import ONE_WORD, Closed
-from flowbench_tasks.metrics import by_category, mean_of_ratios
-from flowbench_tasks.sources import LMMS, find, hub_rows, is_hub_copy, json_rows
+from flowbench_tasks.kinds.closed import Closed
+from flowbench_tasks.kinds.prompts import ONE_WORD
+from flowbench_tasks.metrics.categories import by_category
+from flowbench_tasks.metrics.yes_no import YES_NO_METRICS, yes_no_metrics
+from flowbench_tasks.sources.folder import find, json_rows
+from flowbench_tasks.sources.hub import LMMS_LAB, hub_rows, is_hub_copy
 
-YES_NO_METRICS = ("accuracy", "precision", "recall", "f1", "yes_ratio")
 SUBSETS = ("random", "popular", "adversarial")
 
 
@@ -53,7 +53,7 @@ class Pope(Closed):
         elif self.variant == "coco":
             rows = (
                 (row["question_id"], row["question"], row["answer"], picture)
-                for row, picture in hub_rows(f"{LMMS}/POPE", subset, data, "Full")
+                for row, picture in hub_rows(f"{LMMS_LAB}/POPE", subset, data, "Full")
             )
         else:
             raise UsageError("The hub has no A-OKVQA variant. Give --data the publisher's folder.")
@@ -66,21 +66,3 @@ class Pope(Closed):
                 category=subset,
                 candidates=self.candidates("yes"),
             )
-
-
-def yes_no_metrics(records: Sequence[Record]) -> dict[str, Estimate]:
-    """An unreadable reply is wrong: a miss where the label is yes, a false alarm where it is no."""
-    records = [record for record in records if record.score is not None]
-    if not records:
-        return {}
-    right = np.array([bool(record.correct) for record in records])
-    yes = np.array([record.references[0].lower() == "yes" for record in records])
-    hits, false_alarms, ones = 1 * (right & yes), 1 * (~right & ~yes), np.ones(len(records))
-    ratios = {
-        "accuracy": (right, ones),
-        "precision": (hits, hits + false_alarms),
-        "recall": (hits, yes),
-        "f1": (2 * hits, hits + false_alarms + yes),
-        "yes_ratio": (np.array([record.reading == "yes" for record in records]), ones),
-    }
-    return {name: mean_of_ratios(records, *ratio) for name, ratio in ratios.items()}

@@ -2,8 +2,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from flowbench import Sample
-from flowbench_tasks.closed import AIF_SELECT, MultipleChoice, split_options
-from flowbench_tasks.sources import LMMS, hub_rows
+from flowbench_tasks.kinds.multiple_choice import MultipleChoice
+from flowbench_tasks.kinds.prompts import AIF_SELECT
+from flowbench_tasks.sources.hub import LMMS_LAB, hub_rows
+from flowbench_tasks.sources.options import split_options
 
 
 class RealWorldQA(MultipleChoice):
@@ -15,11 +17,11 @@ class RealWorldQA(MultipleChoice):
     """The prompt, with {question} and {options}; or aif_llava."""
 
     def samples(self, data: Path | None) -> Iterator[Sample]:
-        for index, (row, picture) in enumerate(hub_rows(f"{LMMS}/RealWorldQA", "test", data)):
+        for index, (row, picture) in enumerate(hub_rows(f"{LMMS_LAB}/RealWorldQA", "test", data)):
             question, choices = split_options(row["question"])
             answer = row["answer"].strip()
             if choices:
-                yield self.lettered(index, picture, question, choices, answer)
+                yield self.lettered_sample(index, picture, question, choices, answer)
             else:
                 candidates = self.candidates(answer)
                 yield Sample(str(index), (picture,), question, (answer,), candidates=candidates)

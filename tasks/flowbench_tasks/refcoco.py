@@ -5,9 +5,11 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import PositiveInt, model_validator
 
-from flowbench import Box, BoxUnits, FlowbenchError, Region, Sample, Score, Task
+from flowbench import BoxUnits, FlowbenchError, Region, Sample, Score, Task
 from flowbench_tasks.answers import read_box
-from flowbench_tasks.sources import LMMS, corners, hub_rows
+from flowbench_tasks.metrics.iou import iou
+from flowbench_tasks.sources.coco import corners
+from flowbench_tasks.sources.hub import LMMS_LAB, hub_rows
 
 REPOSITORIES = {"refcoco": "RefCOCO", "refcoco+": "RefCOCOplus", "refcocog": "RefCOCOg"}
 
@@ -42,7 +44,7 @@ class RefCoco(Task):
         return self
 
     def samples(self, data: Path | None) -> Iterator[Sample]:
-        for row, picture in hub_rows(f"{LMMS}/{REPOSITORIES[self.variant]}", self.split, data):
+        for row, picture in hub_rows(f"{LMMS_LAB}/{REPOSITORIES[self.variant]}", self.split, data):
             box = corners(row["bbox"])
             for index, expression in enumerate(row["answer"]):
                 yield Sample(
@@ -61,7 +63,7 @@ class RefCoco(Task):
         box = read_box(reply, self._units(sample))
         if box is None:
             return Score(0.0, unreadable=True)
-        overlap, reading = _iou(box, target), json.dumps([round(edge, 1) for edge in box])
+        overlap, reading = iou(box, target), json.dumps([round(edge, 1) for edge in box])
         return Score(float(overlap >= 0.5), reading=reading, details={"iou": overlap})
 
     def _units(self, sample: Sample) -> BoxUnits:
@@ -75,11 +77,3 @@ class RefCoco(Task):
                 "pictures' sizes, -T units=unit or -T units=thousand."
             )
         return BoxUnits.up_to(1 if self.units == "unit" else 1000, sample.media[0].load().size)
-
-
-def _iou(first: Box, second: Box) -> float:
-    def area(x1: float, y1: float, x2: float, y2: float) -> float:
-        return max(x2 - x1, 0) * max(y2 - y1, 0)
-
-    shared = area(*map(max, first[:2], second[:2]), *map(min, first[2:], second[2:]))
-    return shared and shared / (area(*first) + area(*second) - shared)

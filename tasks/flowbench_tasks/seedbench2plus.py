@@ -2,8 +2,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from flowbench import Sample
-from flowbench_tasks.closed import AIF_SELECT, MultipleChoice
-from flowbench_tasks.sources import hub_rows
+from flowbench_tasks.kinds.multiple_choice import MultipleChoice
+from flowbench_tasks.kinds.prompts import AIF_SELECT
+from flowbench_tasks.sources.hub import hub_rows
 
 
 class SeedBench2Plus(MultipleChoice):
@@ -16,7 +17,7 @@ class SeedBench2Plus(MultipleChoice):
 
     def samples(self, data: Path | None) -> Iterator[Sample]:
         for row, picture in hub_rows("doolayer/SEED-Bench-2-Plus", "test", data):
-            yield self.lettered(
+            yield self.lettered_sample(
                 row["question_id"],
                 picture,
                 row["question"],

@@ -16,10 +16,10 @@ from flowbench import (
     UsageError,
     read_text,
 )
-from flowbench_tasks.answers import contains
-from flowbench_tasks.objects import ObjectQuestions
-from flowbench_tasks.sources import find, json_rows
-from flowbench_tasks.video import Frames
+from flowbench_tasks.answers import contains_phrase
+from flowbench_tasks.kinds.objects import ObjectQuestions
+from flowbench_tasks.kinds.video import Frames
+from flowbench_tasks.sources.folder import find, json_rows
 
 
 class Star(ObjectQuestions, Frames):
@@ -43,11 +43,11 @@ class Star(ObjectQuestions, Frames):
         wanted = [self.types] if isinstance(self.types, str) else self.types
         kinds = [str(row["question_id"]).rpartition("_")[0] for row in rows]
         for prefix in wanted:
-            if not any(_is_of(kind, prefix) for kind in kinds):
+            if not any(_has_type(kind, prefix) for kind in kinds):
                 known = ", ".join(sorted(set(kinds)))
                 raise UsageError(f"STAR has no type {prefix!r} here. Choose from: all, {known}.")
         for row, kind in zip(rows, kinds, strict=True):
-            if any(_is_of(kind, prefix) for prefix in wanted):
+            if any(_has_type(kind, prefix) for prefix in wanted):
                 try:
                     yield self._sample(row, videos / f"{row['video_id']}.mp4", classes, frame_rate)
                 except (KeyError, ValueError, TypeError, AttributeError, IndexError) as error:
@@ -77,7 +77,7 @@ class Star(ObjectQuestions, Frames):
             numbers = self._key_frames(boxes, row["start"], row["end"], frame_rate(file))
             video = Media.video(file, [number - 1 for number in numbers])
         except SampleError as error:
-            numbers, video = [], _failing(f"{file}#{row['question_id']}", str(error))
+            numbers, video = [], _unloadable_video(f"{file}#{row['question_id']}", str(error))
         names = name.split("/") if name else []
         choices = [choice["choice"] for choice in row["choices"]]
         sample = Sample(
@@ -91,14 +91,14 @@ class Star(ObjectQuestions, Frames):
                 for x1, y1, x2, y2 in boxes[number]
             ),
             names=tuple(names),
-            **self.wording(
+            **self.question_fields(
                 row["question"], "The object is the", names, choices, choices.index(row["answer"])
             ),
         )
         return self.reordered(sample, len(numbers))
 
     def _key_frames(self, boxes: dict[int, Any], start: float, end: float, fps: float) -> list[int]:
-        """Numbered from 1. Those outside the segment may show the answer, and are never used."""
+        """The frames to show, numbered from 1. Those outside the segment may show the answer."""
         inside = [n for n in sorted(boxes) if start * fps + 1 <= n < end * fps + 1]
         usable = [number for number in inside if boxes[number]] or inside
         if not usable:
@@ -107,12 +107,12 @@ class Star(ObjectQuestions, Frames):
         return [usable[round(index)] for index in spread]
 
 
-def _is_of(kind: str, prefix: str) -> bool:
+def _has_type(kind: str, prefix: str) -> bool:
     return prefix == "all" or f"{kind}_".startswith(f"{prefix}_")
 
 
 def _first_named(text: str, classes: dict[str, str]) -> str | None:
-    named = [name for name in classes if name != "person" and contains(text, name)]
+    named = [name for name in classes if name != "person" and contains_phrase(text, name)]
     return min(named, key=text.lower().find, default=None)
 
 
@@ -129,7 +129,7 @@ def _frame_rate(file: Path) -> float:
     return float(rate or 0)
 
 
-def _failing(key: str, reason: str) -> Media:
+def _unloadable_video(key: str, reason: str) -> Media:
     """The sample stays in the run, to be recorded as failed with this reason."""
 
     def load() -> Clip:

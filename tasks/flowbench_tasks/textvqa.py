@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import ClassVar, Literal
 
 from flowbench import Media, Sample, Score, Task
-from flowbench_tasks import vqa
-from flowbench_tasks.closed import ONE_WORD
-from flowbench_tasks.sources import LMMS, find, hub_rows, is_hub_copy, json_object
+from flowbench_tasks.kinds.prompts import ONE_WORD
+from flowbench_tasks.metrics import vqa
+from flowbench_tasks.sources.folder import find, json_object
+from flowbench_tasks.sources.hub import LMMS_LAB, hub_rows, is_hub_copy
 
 
 class TextVQA(Task):
@@ -23,7 +24,7 @@ class TextVQA(Task):
     def samples(self, data: Path | None) -> Iterator[Sample]:
         if is_hub_copy(data):
             rows = hub_rows(
-                f"{LMMS}/textvqa", "validation" if self.split == "val" else "test", data
+                f"{LMMS_LAB}/textvqa", "validation" if self.split == "val" else "test", data
             )
         else:
             file = find(data, f"TextVQA_0.5*_{self.split}.json")

@@ -8,10 +8,13 @@ from typing import Any, Literal, Self
 from pydantic import PositiveInt, model_validator
 
 from flowbench import Sample, Score
-from flowbench_tasks.closed import BY_LETTER, Closed, options_text
+from flowbench_tasks.kinds.closed import Closed
+from flowbench_tasks.kinds.prompts import BY_LETTER, options_text
 
 
 class ObjectQuestions(Closed):
+    """Asks for an object's name, or offers it among options."""
+
     max_new_tokens: PositiveInt = 8
     """The longest reply, in tokens."""
     questions: Literal["open", "closed"] = "open"
@@ -23,16 +26,21 @@ class ObjectQuestions(Closed):
             raise ValueError("scoring=probability needs questions=closed")
         return self
 
-    def wording(
-        self, question: str, start: str, names: Sequence[str], choices: Sequence[str], right: int
+    def question_fields(
+        self,
+        question: str,
+        reply_start: str,
+        names: Sequence[str],
+        choices: Sequence[str],
+        right_index: int,
     ) -> dict[str, Any]:
         """The fields of a sample that depend on whether it is open or closed."""
         prompt = self.prompt(question=question)
         if self.questions == "open":
-            return {"prompt": prompt, "reply_start": start, "references": tuple(names)}
+            return {"prompt": prompt, "reply_start": reply_start, "references": tuple(names)}
         return {
             "prompt": f"{prompt}\n{options_text(choices)}\n{BY_LETTER}",
-            "references": (ascii_uppercase[right],),
+            "references": (ascii_uppercase[right_index],),
             "choices": tuple(choices),
             "candidates": self.candidates(None, choices),
         }

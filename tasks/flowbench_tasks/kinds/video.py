@@ -10,6 +10,8 @@ from flowbench import Clip, Media, Sample, Task
 
 
 class Frames(Task):
+    """A task that may show a video's frames out of order."""
+
     frames: int = Field(8, ge=1, le=512)
     """The most frames of a video."""
     order: Literal["plain", "reversed", "shuffled", "swapped"] = "plain"
@@ -30,17 +32,19 @@ class Frames(Task):
         return replace(
             sample,
             media=(Media(f"{video.key}{self.order}{sample.id}", load, True, video.file),),
-            regions=tuple(replace(one, frame=order.index(one.frame)) for one in sample.regions),
+            regions=tuple(
+                replace(region, frame=order.index(region.frame)) for region in sample.regions
+            ),
             group=sample.group or video.key,
         )
 
     def _order(self, count: int, seed: str) -> list[int]:
-        order, chance = list(range(count)), random.Random(seed)
+        order, generator = list(range(count)), random.Random(seed)
         if self.order == "reversed" or count < 2:
             return order[::-1]
         if self.order == "swapped":
-            first, second = chance.sample(order, 2)
+            first, second = generator.sample(order, 2)
             order[first], order[second] = second, first
         while order == sorted(order):
-            chance.shuffle(order)
+            generator.shuffle(order)
         return order

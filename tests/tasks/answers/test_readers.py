@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from flowbench import BoxUnits
 from flowbench_tasks.answers import read_box, read_choice, read_number, read_text, read_yes_no
-from flowbench_tasks.closed import split_options
+from flowbench_tasks.sources.options import split_options
 
 OPTIONS = ("The cup.", "a red box", "The box.", "Put down")
 

@@ -37,4 +37,4 @@ def normalise(answer: str) -> str:
 def accuracy(reply: str, references: Sequence[str]) -> float:
     """Full marks for agreeing with three people, averaged over leaving each person out."""
     agrees = [normalise(reference) == normalise(reply) for reference in references]
-    return sum(min(1, (sum(agrees) - own) / 3) for own in agrees) / len(agrees)
+    return sum(min(1, (sum(agrees) - left_out) / 3) for left_out in agrees) / len(agrees)

@@ -1,0 +1,1 @@
+"""Base classes for the kinds of question that several benchmarks ask."""

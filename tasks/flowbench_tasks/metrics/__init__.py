@@ -1,0 +1,1 @@
+"""The benchmarks' metrics, apart from how their data and replies are read."""
