@@ -14,9 +14,10 @@ from flowbench.host.hookspecs import hookimpl
 from flowbench.host.probe import Finding, Overview, Probe
 from flowbench.host.task import Task
 from flowbench.inputs.geometry import Layout, Patches, View, strip
-from flowbench.inputs.hub import hub_or_copy
+from flowbench.inputs.hub import hub_files, hub_or_copy
 from flowbench.inputs.media import Clip, Media
 from flowbench.inputs.replies import without_reasoning
+from flowbench.inputs.rows import Row
 from flowbench.inputs.sample import Box, BoxUnits, Region, Sample, Score
 from flowbench.inputs.tables import read_json, read_table, read_text
 from flowbench.model.adapter import Adapter, Encoding
@@ -82,6 +83,7 @@ __all__ = [
     "Record",
     "Region",
     "Reply",
+    "Row",
     "Run",
     "Sample",
     "SampleError",
@@ -96,6 +98,7 @@ __all__ = [
     "ask",
     "evaluate",
     "hookimpl",
+    "hub_files",
     "hub_or_copy",
     "load_model",
     "load_run",
