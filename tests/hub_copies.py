@@ -1,8 +1,13 @@
 """Local files in the layout that each benchmark has on the hub."""
 
-import datasets
+import random
 
-from flowbench.testing import noise_picture
+import datasets
+from PIL import Image
+
+
+def noise(seed):
+    return Image.frombytes("RGB", (80, 60), random.Random(seed).randbytes(80 * 60 * 3))
 
 
 def hub_copy(folder, splits, config="default", subfolder="data"):
@@ -10,10 +15,7 @@ def hub_copy(folder, splits, config="default", subfolder="data"):
     (folder / subfolder).mkdir(parents=True, exist_ok=True)
     card = f"---\nconfigs:\n- config_name: {config}\n  data_files:\n"
     for split, rows in splits.items():
-        rows = [
-            {"image": noise_picture(80, 60, n % 2).load().frames[0], **row}
-            for n, row in enumerate(rows)
-        ]
+        rows = [{"image": noise(n % 2), **row} for n, row in enumerate(rows)]
         datasets.Dataset.from_list(rows).to_parquet(
             folder / subfolder / f"{split}-00000-of-00001.parquet"
         )

@@ -1,7 +1,8 @@
 """What a benchmark supplies."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import ClassVar
 
@@ -10,6 +11,7 @@ from pydantic import PositiveInt, field_validator
 from flowbench.errors import UsageError
 from flowbench.inputs.options import Plugin
 from flowbench.inputs.replies import without_reasoning
+from flowbench.inputs.rows import Row
 from flowbench.inputs.sample import Sample, Score
 from flowbench.results.records import Keep, Record
 from flowbench.results.statistics import Estimate, share
@@ -27,9 +29,9 @@ class Task(Plugin):
     templates: ClassVar[Mapping[str, str]] = {}
     """Prompts that `-T template=NAME` selects."""
     metric_names: ClassVar[tuple[str, ...]] = ("accuracy",)
-    """Those of `metrics` that lmms-eval shows, which it must know ahead."""
+    """The metrics that lmms-eval shows. It needs their names before any is computed."""
     raw_scale: ClassVar[tuple[str, ...]] = ()
-    """Metrics that are no share of 1. Name "score" too if a sample's score is none."""
+    """Metrics that are not shown in percent. "score" stands for a sample's own score."""
     is_benchmark: ClassVar[bool] = True
     """Whether its name and data alone say which samples it has. lmms-eval is offered these."""
     metrics_need_data: ClassVar[bool] = False
@@ -41,6 +43,8 @@ class Task(Plugin):
     """The prompt, with the task's fields in braces; or the name of a paper's prompt."""
     subset: PositiveInt | None = None
     """Run this many samples, drawn at random by `--seed`."""
+
+    _needs_media: bool = True
 
     @field_validator("template")
     @classmethod
@@ -68,6 +72,30 @@ class Task(Plugin):
     def samples(self, data: Path | None) -> Iterable[Sample]:
         """Every sample, in a fixed order, from `--data` or else from the hub."""
         raise NotImplementedError
+
+    @property
+    def needs_media(self) -> bool:
+        """False while `samples` is read only to score saved answers: pictures may be missing."""
+        return self._needs_media
+
+    @contextmanager
+    def without_media(self) -> Iterator[None]:
+        self._needs_media = False
+        try:
+            yield
+        finally:
+            self._needs_media = True
+
+    def other_numberings(self, split: Sequence[Sample]) -> Iterable[Mapping[str, Sequence[Sample]]]:
+        """The ids that other tools give these samples: for each tool, id → the samples with it."""
+        return ()
+
+    def from_saved_answer(self, sample: Sample, row: Row) -> Sequence[Sample]:
+        """The samples that a saved answer stands for, when it is scored without the data.
+
+        `sample` has what any task can read in the row. This adds what only this one can.
+        """
+        return [sample]
 
     def prepare(self, samples: Sequence[Sample]) -> None:
         """Called with the whole split before any score, for a metric that needs it, as CIDEr."""

@@ -59,7 +59,7 @@ class Sample:
     """If given, the reply is the most probable of these, and nothing is generated."""
     system: str | None = None
     before: tuple[str, ...] = ()
-    """Text that stands before each of the media."""
+    """For each of the media, the text that stands before it in the prompt."""
     stop: tuple[str, ...] = ()
     """Texts that end the reply, and are no part of it."""
     max_new_tokens: int | None = None
@@ -67,9 +67,15 @@ class Sample:
     box_units: BoxUnits | None = None
     """Set by the runner before scoring, from the model's adapter."""
     extra: Mapping[str, Any] = field(default_factory=dict)
-    """The task's own notes."""
+    """Whatever else the task wants at hand when it scores a reply."""
     reply_cut_off: bool = field(default=False, repr=False)
     """Set by the runner before scoring: the token limit ended the reply before the model did."""
+    question: str = field(default="", repr=False)
+    """The question without the template's words, where the prompt's first line is not that."""
+
+    @property
+    def bare_question(self) -> str:
+        return self.question or self.prompt.strip().partition("\n")[0]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
-from flowbench import Estimate, Record, Sample, Score, Task, statistics
+from flowbench import Estimate, Record, Sample, Score, Task, statistics, without_reasoning
 from flowbench_tasks.metrics.cider import Cider
 from flowbench_tasks.sources.coco import annotations
 from flowbench_tasks.sources.hub import LMMS_LAB, hub_rows, is_hub_copy
@@ -19,7 +19,7 @@ class Coco(Task):
     name = "coco"
     template_fields = ()
     metric_names = ("cider",)
-    raw_scale = ("score", "cider")
+    raw_scale = ("score", "cider", "official_cider")
 
     template: str = "Provide a detailed description for the given image in one sentence."
     """The prompt. The default is FG-TRACER's."""
@@ -30,7 +30,7 @@ class Coco(Task):
     year: Literal[2014, 2017] | None = None
     """By default 2014, or 2017 where the folder has no 2014 files."""
 
-    _cider: Cider
+    _cider: Cider | None = None
 
     def samples(self, data: Path | None) -> Iterator[Sample]:
         if is_hub_copy(data):
@@ -39,7 +39,9 @@ class Coco(Task):
                 key = str(int(Path(row["question_id"]).stem.rpartition("_")[2]))
                 yield Sample(key, (picture,), self.template, tuple(row["answer"]))
             return
-        _, pictures = annotations(data, "captions", self.split, self.year)
+        _, pictures = annotations(
+            data, "captions", self.split, self.year, needs_media=self.needs_media
+        )
         for key, picture, captions in pictures:
             yield Sample(key, (picture,), self.template, tuple(row["caption"] for row in captions))
 
@@ -49,9 +51,21 @@ class Coco(Task):
     def score(self, sample: Sample, reply: str) -> Score:
         if not sample.references:
             return Score(None)
-        value = self._cider(reply, sample.references)
-        return Score(value, correct=value > CORRECT_ABOVE, unreadable=not reply.strip())
+        if self._cider is None:
+            raise RuntimeError("Call prepare() with the split first: CIDEr weighs words by it.")
+        caption = without_reasoning(reply)
+        value = self._cider(caption, sample.references)
+        return Score(value, correct=value > CORRECT_ABOVE, unreadable=not caption)
 
     def metrics(self, records: Sequence[Record]) -> dict[str, Estimate]:
-        scored = [(record.score, record.group) for record in records if record.score is not None]
-        return {"cider": statistics.mean(*zip(*scored, strict=True))} if scored else {}
+        """COCO's tools weigh words by the answered pictures alone, and we by the whole split."""
+        scored = [record for record in records if record.score is not None]
+        if not scored:
+            return {}
+        groups = [record.group for record in scored]
+        metrics = {"cider": statistics.mean([record.score or 0.0 for record in scored], groups)}
+        if self._cider is not None and self._cider.n_pictures != len(scored):
+            cider = Cider(record.references for record in scored)
+            values = [cider(without_reasoning(r.prediction or ""), r.references) for r in scored]
+            metrics["official_cider"] = statistics.mean(values, groups)
+        return metrics

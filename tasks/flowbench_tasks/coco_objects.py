@@ -40,7 +40,9 @@ class CocoObjects(ObjectQuestions):
 
     def samples(self, data: Path | None) -> Iterator[Sample]:
         """One question for each supercategory of which a picture shows just one category."""
-        content, pictures = annotations(data, "instances", self.split, self.year)
+        content, pictures = annotations(
+            data, "instances", self.split, self.year, needs_media=self.needs_media
+        )
         categories = {category["id"]: category for category in content["categories"]}
         for image, (key, picture, instances) in zip(content["images"], pictures, strict=True):
             by_kind = defaultdict(list)

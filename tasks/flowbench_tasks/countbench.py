@@ -31,4 +31,5 @@ class CountBench(Closed):
                 self.prompt(question=row["question"].strip()),
                 references=(str(row["number"]),),
                 candidates=COUNTS if self.scoring == "probability" else (),
+                question=row["question"].strip(),
             )

@@ -1,122 +1,148 @@
-import ast
+import base64
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
-from flowbench import FlowbenchError, Media, Region, Sample, UsageError, read_table
+from flowbench import Media, Region, Row, Sample, UsageError, read_table
 from flowbench_tasks.answers import same_text
 from flowbench_tasks.kinds.closed import Closed
-from flowbench_tasks.kinds.prompts import options_text
+from flowbench_tasks.kinds.prompts import BY_LETTER, options_text
 from flowbench_tasks.kinds.video import Frames
+from flowbench_tasks.sources.options import split_options, without_blanks
+
+# A data URL, or how PNG, JPEG, GIF, WebP, BMP and TIFF files begin in base64.
+_INLINE_PICTURE = re.compile(
+    r"(?:data:image/[\w.+-]+;base64,|(?=iVBOR|/9j/|R0lGOD|UklGR|Qk|SUkq|TU0A))([A-Za-z0-9+/=\s]{40,})"
+)
 
 
 class Custom(Closed, Frames):
-    """Your own questions, from a CSV, JSON Lines or Parquet file."""
+    """Your own questions, from a CSV, Excel, JSON Lines or Parquet file."""
 
     name = "custom"
     template_fields = ("question", "options")
 
+    show_choices: bool = True
+    """List a row's choices after the question, unless it or the template's {options} does."""
+
     def samples(self, data: Path | None) -> Iterator[Sample]:
         if data is None or data.is_dir():
             raise UsageError(
-                "--task custom needs --data FILE: a CSV, JSON Lines or Parquet table with the "
-                "columns question and image (or video)."
+                "--task custom needs --data FILE: a CSV, Excel, JSON Lines or Parquet table with "
+                "the columns question and image (or video)."
             )
-        for number, row in enumerate(read_table(data, "question"), start=1):
-            try:
-                yield self._sample(row, str(number), data.parent)
-            except (ValueError, TypeError) as error:
-                raise FlowbenchError(f"{data}, sample {number}: {error}.") from None
+        for number, row in enumerate(read_table(data, "question", "text"), start=1):
+            yield self.reordered(self._sample(row, str(number)), self.frames)
 
-    def _sample(self, row: dict[str, Any], number: str, folder: Path) -> Sample:
-        if "question" not in row or ("image" in row) == ("video" in row):
-            raise ValueError(
+    def _sample(self, row: Row, default_id: str) -> Sample:
+        # In LLaVA's and POPE's files the question is `text`. In others, that may be a caption.
+        is_llava = "question" not in row and "question_id" in row
+        question = row.text("text" if is_llava else "question")
+        has_picture = row.column("image", "image_path") is not None
+        if question is None or has_picture == ("video" in row):
+            raise row.error(
                 f"it needs a question, and an image or a video; it has {', '.join(row)}"
             )
-        if "video" in row:
-            media = [Media.video(_path(folder, row["video"]), self.frames)]
-        else:
-            media = [_picture(folder, image) for image in _list(row["image"])]
-        if not media:
-            raise ValueError("its list of images is empty")
-        choices = [_text(choice) for choice in _list(row.get("choices", []), separator="|")]
-        answers = [_text(answer) for answer in _list(row.get("answer", []))]
-        letters = [_letter(answer, choices) for answer in answers] if choices else []
+        media = (
+            _pictures(row) if has_picture else [Media.video(_path(row, row["video"]), self.frames)]
+        )
+        choices = without_blanks(row.choices())
+        answers = list(filter(None, row.texts("answer", "answers", *["label"] * is_llava)))
+        letters = [_letter(row, answer, choices) for answer in answers] if choices else []
         names = [choices[ascii_uppercase.index(letter)] for letter in letters] or answers
-        sample = Sample(
-            _text(row.get("id", number)),
+        return Sample(
+            row.text("id", "question_id", "index") or default_id,
             tuple(media),
-            self.prompt(question=str(row["question"]), options=options_text(choices)),
+            self._prompt(row, question, choices),
             references=tuple(letters or answers),
             choices=tuple(choices),
-            category=_text(row["category"]) if "category" in row else None,
-            regions=_regions(row.get("box"), media, self.frames),
-            names=tuple(map(_text, _list(row.get("name", names)))),
+            category=row.text("category"),
+            regions=_regions(row, media, self.frames),
+            names=tuple(row.texts("name") or names),
             candidates=self.candidates(answers[0] if answers else None, choices),
+            question=question,
         )
-        return self.reordered(sample, self.frames)
+
+    def _prompt(self, row: Row, question: str, choices: list[str]) -> str:
+        if len(choices) == 1 or len(choices) > len(ascii_uppercase):
+            raise row.error(f'it has {len(choices)} choices; write 2 to 26, as ["a", "b"] or a|b')
+        if "hint" in row and _has_option_columns(row):  # VLMEvalKit shows it too
+            question = f"Hint: {row.text('hint')}\n{question}"
+        prompt = self.prompt(question=question, options=options_text(choices))
+        is_listed = "{options}" in self.template or split_options(question)[1]
+        if choices and self.show_choices and not is_listed:
+            return f"{prompt}\n{options_text(choices)}\n{BY_LETTER}"
+        return prompt
 
 
-def _text(value: Any) -> str:
-    """Tables made with pandas hold 7.0 for 7 in a column with a gap."""
-    return (
-        str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
-    )
+def _has_option_columns(row: Row) -> bool:
+    return "a" in row and row.column("choices", "options") is None
 
 
-def _list(cell: Any, separator: str | None = None) -> list[Any]:
-    """A list, or in a CSV cell one written as in JSON or Python; anything else is one item."""
-    if isinstance(cell, str) and re.match(r"""\[\s*["']""", cell):
-        try:
-            return list(ast.literal_eval(re.sub(r"""\\+(?!["']|u[0-9a-f]{4})""", "/", cell)))
-        except (ValueError, SyntaxError):
-            raise ValueError(f'{cell} is not a list such as ["a", "b"]') from None
-    if isinstance(cell, str) and separator:
-        return cell.strip("[]").split(separator if separator in cell else ",")
-    return cell if isinstance(cell, list) else [cell]
+def _pictures(row: Row) -> list[Media]:
+    cells = row.listed("image" if "image" in row else "image_path")
+    if not cells:
+        raise row.error("its list of images is empty")
+    return [Media.picture(_picture_source(row, cell)) for cell in cells]
 
 
-def _path(folder: Path, name: Any) -> Path:
-    return folder / str(name).strip().replace("\\", "/")
-
-
-def _picture(folder: Path, cell: Any) -> Media:
+def _picture_source(row: Row, cell: Any) -> bytes | Path:
     if isinstance(cell, dict):  # as `datasets` writes an image to Parquet
         cell = cell.get("bytes") or cell.get("path")
-    return Media.picture(cell if isinstance(cell, bytes) else _path(folder, cell))
+    if isinstance(cell, str) and (inline := _INLINE_PICTURE.fullmatch(cell)):
+        try:
+            return base64.b64decode(inline[1] + "==")
+        except ValueError:
+            raise row.error("its picture in base64 is cut off") from None
+    return cell if isinstance(cell, bytes) else _path(row, cell)
 
 
-def _letter(answer: str, choices: list[str]) -> str:
-    if not 2 <= len(choices) <= len(ascii_uppercase):
-        raise ValueError(f'it has {len(choices)} choices; write 2 to 26, as ["a", "b"] or a|b')
-    letters = list(ascii_uppercase[: len(choices)])
-    by_text = [
-        letter for letter, text in zip(letters, choices, strict=True) if same_text(text, answer)
-    ]
-    if not by_text and answer.upper() not in letters:
-        raise ValueError(f"the answer {answer!r} is neither one of the choices nor its letter")
-    return by_text[0] if by_text else answer.upper()
+def _path(row: Row, cell: Any) -> Path:
+    """Relative to the table. In a list, the "\\n" of pics\\new.png was taken for a line break."""
+    name = str(cell).strip().replace("\n", "/n").replace("\\", "/")
+    return Path.home() / name[2:] if name.startswith("~/") else row.file.parent / name
 
 
-def _regions(cell: Any, media: list[Media], n_frames: int) -> tuple[Region, ...]:
+def _letter(row: Row, answer: str, choices: list[str]) -> str:
+    """The answer is a choice's text, or its letter: "B", "(B)" or "option B"."""
+    options = dict(zip(ascii_uppercase, choices, strict=False))
+    written = re.fullmatch(r"(?:OPTION )?\(?([A-Z])\)?", answer.upper())
+    by_letter = written[1] if written and written[1] in options else None
+    by_text = [letter for letter, text in options.items() if same_text(text, answer)]
+    if by_letter and (_has_option_columns(row) or not by_text or by_letter in by_text):
+        return by_letter
+    if by_letter:
+        raise row.error(
+            f"the answer {answer!r} is the letter of option {by_letter} and the text of option "
+            f"{by_text[0]}; write 'option {by_letter}' or 'option {by_text[0]}'"
+        )
+    if not by_text:
+        raise row.error(f"the answer {answer!r} is neither one of the choices nor its letter")
+    return by_text[0]
+
+
+def _regions(row: Row, media: list[Media], n_frames: int) -> tuple[Region, ...]:
     """One box holds for the first picture, or for every frame. A list has one for each."""
-    if cell is None:
+    if "box" not in row:
         return ()
+    cell = row["box"]
     try:
         numbers = [float(word) for word in re.split(r"[\s,;()\[\]'\"]+", str(cell)) if word]
     except ValueError:
         numbers = []
     boxes = list(zip(*(numbers[corner::4] for corner in range(4)), strict=False))
     if not boxes or len(numbers) % 4 or not all(b[0] < b[2] and b[1] < b[3] for b in boxes):
-        raise ValueError(f"the box {cell} is not x1, y1, x2, y2 in pixels, with x1 < x2, y1 < y2")
+        raise row.error(f"the box {cell} is not x1, y1, x2, y2 in pixels, with x1 < x2, y1 < y2")
+    if max(numbers) <= 1:
+        raise row.error(f"the box {cell} seems to run from 0 to 1; write it in pixels")
     is_video = media[0].is_video
     places = n_frames if is_video else len(media)
     if places == 1:
         return tuple(Region(box) for box in boxes)
     if len(boxes) not in (1, places):
-        raise ValueError(f"it has {len(boxes)} boxes for {places} pictures or frames")
+        raise row.error(f"it has {len(boxes)} boxes for {places} pictures or frames")
     if is_video:
         return tuple(Region(boxes[frame % len(boxes)], frame=frame) for frame in range(places))
     return tuple(Region(box, media=index) for index, box in enumerate(boxes))

@@ -44,15 +44,18 @@ class Demo(Closed):
         for photo, (present, absent) in THINGS.items():
             for thing in (*present, *absent):
                 article = "an" if thing[0] in "aeiou" else "a"
+                question = f"Is there {article} {thing} in the image?"
                 yield Sample(
                     f"{photo}-{thing}",
                     (Media.picture(PHOTOS / f"{photo}.jpg"),),
-                    self.prompt(question=f"Is there {article} {thing} in the image?"),
+                    self.prompt(question=question),
                     references=("Yes" if thing in present else "No",),
                     regions=(Region(present[thing]),) if thing in present else (),
                     names=(thing,),
                     candidates=self.candidates("yes"),
+                    question=question,
                 )
 
     def metrics(self, records: Sequence[Record]) -> dict[str, Estimate]:
-        return yes_no_metrics(records)
+        scored = [record for record in records if record.score is not None]
+        return yes_no_metrics(scored, [record.reading for record in scored])

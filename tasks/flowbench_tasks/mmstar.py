@@ -1,7 +1,9 @@
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from flowbench import Estimate, Record, Sample, Task
+from flowbench import Estimate, Record, Row, Sample, Task
 from flowbench_tasks.kinds.multiple_choice import MultipleChoice
 from flowbench_tasks.metrics.categories import by_category
 from flowbench_tasks.sources.hub import hub_rows
@@ -21,9 +23,14 @@ class MMStar(MultipleChoice):
                 row["index"], picture, question, choices, row["answer"], category=category
             )
 
+    def from_saved_answer(self, sample: Sample, row: Row) -> list[Sample]:
+        if axis := row.text("l2_category"):
+            sample = replace(sample, category=f"{sample.category}/{axis}")
+        return super().from_saved_answer(sample, row)
+
     def metrics(self, records: Sequence[Record]) -> dict[str, Estimate]:
-        coarse = [
+        by_capability = [
             record.model_copy(update={"category": (record.category or "").partition("/")[0]})
             for record in records
         ]
-        return by_category(coarse, lambda own: Task.metrics(self, own)) | super().metrics(records)
+        return by_category(by_capability, partial(Task.metrics, self)) | super().metrics(records)

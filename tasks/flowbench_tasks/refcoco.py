@@ -1,7 +1,8 @@
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import PositiveInt, model_validator
 
@@ -32,10 +33,17 @@ class RefCoco(Task):
     """The longest reply, in tokens."""
     variant: Literal["refcoco", "refcoco+", "refcocog"] = "refcoco"
     """Which data set."""
-    split: Literal["val", "testA", "testB", "test"] = "val"
-    """RefCOCOg has val and test; the others val, testA and testB."""
+    split: Literal["val", "testA", "testB", "test"] = "testA"
+    """RefCOCOg has test, its default, in place of testA and testB.
+    The hub's val is the papers' only for refcoco+."""
     units: Literal["model", "unit", "thousand", "pixels"] = "model"
     """How boxes are written: as the model's family does, 0 to 1, 0 to 1000, or in pixels."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_split(cls, options: Any) -> Any:
+        is_refcocog = isinstance(options, dict) and options.get("variant") == "refcocog"
+        return {"split": "test", **options} if is_refcocog else options
 
     @model_validator(mode="after")
     def _split_exists(self) -> Self:
@@ -44,9 +52,13 @@ class RefCoco(Task):
         return self
 
     def samples(self, data: Path | None) -> Iterator[Sample]:
+        """The hub's val joins two partitions of the data, so an object's id may stand twice."""
+        n_expressions: Counter[str] = Counter()
         for row, picture in hub_rows(f"{LMMS_LAB}/{REPOSITORIES[self.variant]}", self.split, data):
             box = corners(row["bbox"])
-            for index, expression in enumerate(row["answer"]):
+            for expression in row["answer"]:
+                index = n_expressions[row["question_id"]]
+                n_expressions[row["question_id"]] += 1
                 yield Sample(
                     f"{row['question_id']}-{index}",
                     (picture,),
@@ -54,13 +66,14 @@ class RefCoco(Task):
                     references=(json.dumps(box),),
                     regions=(Region(box),),
                     names=(expression,),
+                    question=expression,
                 )
 
     def score(self, sample: Sample, reply: str) -> Score:
         target = read_box(sample.references[0], BoxUnits()) if sample.references else None
         if target is None:
             return Score(None)
-        box = read_box(reply, self._units(sample))
+        box = read_box(reply, self._units(sample), cut_off=sample.reply_cut_off)
         if box is None:
             return Score(0.0, unreadable=True)
         overlap, reading = iou(box, target), json.dumps([round(edge, 1) for edge in box])

@@ -19,7 +19,7 @@ from flowbench import (
 from flowbench_tasks.answers import contains_phrase
 from flowbench_tasks.kinds.objects import ObjectQuestions
 from flowbench_tasks.kinds.video import Frames
-from flowbench_tasks.sources.folder import find, json_rows
+from flowbench_tasks.sources.folder import find, find_media, json_rows
 
 
 class Star(ObjectQuestions, Frames):
@@ -36,7 +36,7 @@ class Star(ObjectQuestions, Frames):
 
     def samples(self, data: Path | None) -> Iterator[Sample]:
         rows = json_rows(find(data, "STAR_val.json"))
-        videos = find(data, "Charades_v1_480")
+        videos = find_media(data, "Charades_v1_480", required=self.needs_media)
         lines = read_text(find(data, "object_classes.txt")).splitlines()
         classes = {words[1]: words[0] for line in lines if len(words := line.split()) == 2}
         frame_rate = cache(_frame_rate)

@@ -1,12 +1,12 @@
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, Literal
 
-from flowbench import Media, Sample, Score, Task
+from flowbench import Media, Sample, Score, Task, without_reasoning
 from flowbench_tasks.kinds.prompts import ONE_WORD
 from flowbench_tasks.metrics import vqa
-from flowbench_tasks.sources.folder import find, json_object
+from flowbench_tasks.sources.folder import find, find_media, json_object
 from flowbench_tasks.sources.hub import LMMS_LAB, hub_rows, is_hub_copy
 
 
@@ -28,7 +28,8 @@ class TextVQA(Task):
             )
         else:
             file = find(data, f"TextVQA_0.5*_{self.split}.json")
-            folder = find(data, "train_images" if self.split == "val" else "test_images")
+            name = "train_images" if self.split == "val" else "test_images"
+            folder = find_media(data, name, required=self.needs_media)
             rows = (
                 (row, Media.picture(folder / f"{row['image_id']}.jpg"))
                 for row in json_object(file)["data"]
@@ -40,8 +41,18 @@ class TextVQA(Task):
                 (picture,),
                 self.prompt(question=row["question"].strip()),
                 references=tuple(text for text, n in answers.most_common() for _ in range(n)),
+                extra={"image_id": row.get("image_id")},
+                question=row["question"].strip(),
             )
 
     def score(self, sample: Sample, reply: str) -> Score:
-        value = vqa.accuracy(reply, sample.references) if sample.references else None
-        return Score(value, reading=vqa.normalise(reply), unreadable=not reply.strip())
+        answer = without_reasoning(reply)
+        value = vqa.accuracy(answer, sample.references) if sample.references else None
+        return Score(value, reading=vqa.normalise(answer), unreadable=not answer)
+
+    def other_numberings(self, split: Sequence[Sample]) -> Iterator[dict[str, list[Sample]]]:
+        """LLaVA's scripts give a question its picture's id."""
+        by_picture = defaultdict(list)
+        for sample in split:
+            by_picture[sample.extra["image_id"]].append(sample)
+        yield dict(by_picture)

@@ -1,6 +1,11 @@
+import base64
+import io
 import json
+import random
 from contextlib import suppress
+from pathlib import Path
 
+import openpyxl
 import pandas
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -10,6 +15,7 @@ from PIL import Image
 from flowbench import FlowbenchError, Region
 from flowbench.runner.job import read_split
 from flowbench_tasks import Custom
+from flowbench_tasks.kinds.prompts import BY_LETTER
 from support import write_lines, write_video
 
 CLEAN = 'id,image,question,answer\n007,pics/a.png,"Well, what?",NA\n8,pics/b.png,Où?,None\n'
@@ -46,6 +52,62 @@ def test_a_csv_file_reads_the_same_however_it_was_saved(tmp_path, form):
     file = tmp_path / "q.csv"
     file.write_bytes(FORMS[form].encode())
     assert essentials(file) == EXPECTED
+
+
+@pytest.mark.parametrize(("encoding", "form"), [("cp1252", "semicolons"), ("utf-16", "tabs")])
+def test_excels_exports_read_the_same(tmp_path, encoding, form):
+    (tmp_path / "q.txt").write_bytes(FORMS[form].replace("\n", "\r\n").encode(encoding))
+    assert essentials(tmp_path / "q.txt") == EXPECTED
+
+
+def test_a_workbook_reads_the_same(tmp_path):
+    workbook = openpyxl.Workbook()
+    workbook.active.append(["Notes"])
+    sheet = workbook.create_sheet()
+    for row in (["My list"], [], ["ID", "Image", "Question", "Answer"]):
+        sheet.append(row)
+    for key, image, question, (answer,) in EXPECTED:
+        sheet.append([8 if key == "8" else key, image, question, answer])
+    workbook.save(tmp_path / "q.xlsx")
+    assert essentials(tmp_path / "q.xlsx") == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("question", "options", "prompt"),
+    [
+        ("Which?", {}, f"Which?\nA. dog\nB. cat\n{BY_LETTER}"),
+        ("Which?", {"template": "{options}\n{question}"}, "A. dog\nB. cat\nWhich?"),
+        ("Which? (A) dog (B) cat", {}, "Which? (A) dog (B) cat"),
+        ("Which?", {"show_choices": False}, "Which?"),
+    ],
+)
+def test_the_model_sees_the_choices_once(tmp_path, question, options, prompt):
+    row = {"image": "a", "question": question, "choices": ["dog", "cat"], "answer": "cat"}
+    [sample] = read(write_lines(tmp_path / "q.jsonl", [row]), **options)
+    assert (sample.prompt, sample.references) == (prompt, ("B",))
+
+
+def test_vlmevalkits_option_columns_hint_and_inline_picture(tmp_path):
+    picture, content = (
+        Image.frombytes("RGB", (200, 200), random.Random(0).randbytes(120_000)),
+        io.BytesIO(),
+    )
+    picture.save(content, "PNG")
+    cell = base64.b64encode(content.getvalue()).decode()
+    (tmp_path / "q.tsv").write_text(
+        f"index\timage\thint\tquestion\tA\tB\tC\tanswer\n7\t{cell}\tLook.\tWhich?\tB\tA\t\tA\n"
+    )
+    [sample] = read(tmp_path / "q.tsv")
+    assert (sample.id, sample.choices, sample.references) == ("7", ("B", "A"), ("A",))
+    assert sample.prompt.startswith("Hint: Look.\nWhich?\nA. B\nB. A\n")
+    assert sample.media[0].load().frames[0].tobytes() == picture.tobytes()
+
+
+def test_llavas_columns_the_home_folder_and_pandas_gaps(tmp_path):
+    row = {"question_id": 5, "image": "~/a.png", "text": "Dog?", "answer": float("nan")}
+    [sample] = read(write_lines(tmp_path / "q.jsonl", [row]))
+    assert (sample.id, sample.prompt, sample.references) == ("5", "Dog?", ())
+    assert sample.media[0].file == Path.home() / "a.png"
 
 
 def test_json_lines_and_parquet_read_the_same(tmp_path):
@@ -85,7 +147,14 @@ def test_lists_choices_and_boxes_in_csv_cells(tmp_path):
         (CLEAN.replace("\n8,", "\n007,").encode(), "more than once .* '007'"),
         (CLEAN.replace('"', "").encode(), "line 2: more cells than columns"),
         (CLEAN.replace('?"', "?").encode(), "unexpected end of data"),
-        (CLEAN.encode("cp1252"), "not UTF-8"),
+        (CLEAN.replace("Où", "这是什么").encode("gbk"), "line 3: it is not UTF-8"),
+        (b"image,question,box\na.png,Q,0.1 0.2 0.5 0.6", "line 2: .* from 0 to 1"),
+        (
+            b"image,question,choices,answer\na.png,Q,C|A|B,A",
+            "letter of option A and the text of option B",
+        ),
+        (b"image,question,A,B,D\na.png,Q,x,y,z", "an option D, but none just before"),
+        (b"image,question\n\na.png,Q\na.png,", "line 4: it needs a question"),
         (
             CLEAN.replace("question", "query").encode(),
             "no header row with a column named 'question'",
@@ -114,6 +183,10 @@ def test_a_fault_in_the_table_is_named(tmp_path, content, words):
         (["sofa", "couch"], "Couch.", 1),
         ("cat", "category", 0),
         (False, "False", 1),
+        (True, "Yes, it is.", 1),
+        ("TRUE", "Yes", 1),
+        ([{"answer": "cat", "answer_confidence": "yes"}], "cat", 1),
+        ("I don't know", "I don't know.", 1),
     ],
 )
 def test_a_reply_is_read_as_the_kind_of_its_answer(tmp_path, answer, reply, score):
@@ -167,8 +240,9 @@ def test_any_table_gives_samples_or_a_clear_error(tmp_path, text, row, noise):
     contents = {
         "a.csv": text.encode(),
         "b.csv": f"image,question,box,choices\n{text}".encode(),
+        "b.tsv": f"image\tquestion\tchoices\n{text}".encode(),
         "c.jsonl": json.dumps({"image": "a", "question": "q"} | row).encode(),
-        **dict.fromkeys(["d.csv", "d.jsonl", "d.parquet"], noise),
+        **dict.fromkeys(["d.csv", "d.jsonl", "d.parquet", "d.xlsx", "d.tsv"], noise),
     }
     for name, content in contents.items():
         (tmp_path / name).write_bytes(content)

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from flowbench import Media, Sample, Score
+from flowbench import Media, Row, Sample, Score
 from flowbench_tasks.kinds.closed import Closed
 from flowbench_tasks.kinds.prompts import AIF_ONE_WORD, ONE_WORD, options_text
+from flowbench_tasks.sources.options import split_options
 
 
 class MultipleChoice(Closed):
@@ -34,8 +35,13 @@ class MultipleChoice(Closed):
             references=(letter.strip(),),
             choices=tuple(choices),
             candidates=self.candidates(letter, choices),
+            question=question.strip(),
             **fields,
         )
+
+    def from_saved_answer(self, sample: Sample, row: Row) -> list[Sample]:
+        """The options may stand in the text of the question."""
+        return [replace(sample, choices=sample.choices or tuple(split_options(sample.prompt)[1]))]
 
     def score(self, sample: Sample, reply: str) -> Score:
         """Saved answers may come without the options' texts; the letters still read."""

@@ -1,13 +1,13 @@
 """Tasks that ask which object, and know where it is: what CircuitProbe's probes need."""
 
-import re
 from collections.abc import Sequence
 from string import ascii_uppercase
 from typing import Any, Literal, Self
 
 from pydantic import PositiveInt, model_validator
 
-from flowbench import Sample, Score
+from flowbench import Sample, Score, without_reasoning
+from flowbench_tasks.answers import affirms
 from flowbench_tasks.kinds.closed import Closed
 from flowbench_tasks.kinds.prompts import BY_LETTER, options_text
 
@@ -37,8 +37,14 @@ class ObjectQuestions(Closed):
         """The fields of a sample that depend on whether it is open or closed."""
         prompt = self.prompt(question=question)
         if self.questions == "open":
-            return {"prompt": prompt, "reply_start": reply_start, "references": tuple(names)}
+            return {
+                "question": question,
+                "prompt": prompt,
+                "reply_start": reply_start,
+                "references": tuple(names),
+            }
         return {
+            "question": question,
             "prompt": f"{prompt}\n{options_text(choices)}\n{BY_LETTER}",
             "references": (ascii_uppercase[right_index],),
             "choices": tuple(choices),
@@ -48,6 +54,5 @@ class ObjectQuestions(Closed):
     def score(self, sample: Sample, reply: str) -> Score:
         if self.questions == "closed" or not sample.references:
             return super().score(sample, reply)
-        names = "|".join(map(re.escape, sample.references))
-        named = re.search(rf"\b({names})(e?s)?\b", reply, re.IGNORECASE)
-        return Score(float(named is not None), unreadable=not reply.strip())
+        is_named = any(affirms(reply, name) for name in sample.references)
+        return Score(float(is_named), unreadable=not without_reasoning(reply))

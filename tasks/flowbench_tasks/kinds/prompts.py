@@ -13,6 +13,10 @@ AIF_SELECT = (
 )
 
 
+def lettered(choices: Sequence[str]) -> dict[str, str]:
+    """The options by their letters. A blank one is no option, and its letter is skipped."""
+    return {letter: text for letter, text in zip(ascii_uppercase, choices, strict=False) if text}
+
+
 def options_text(choices: Sequence[str]) -> str:
-    pairs = zip(ascii_uppercase, choices, strict=False)
-    return "\n".join(f"{letter}. {choice}" for letter, choice in pairs)
+    return "\n".join(f"{letter}. {text}" for letter, text in lettered(choices).items())

@@ -1,4 +1,4 @@
-"""Ways to sum up samples that several benchmarks share."""
+"""Metrics of a benchmark that has subsets or other categories."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,26 +15,33 @@ def by_category(
     records: Sequence[Record], metrics: Callable[[Sequence[Record]], Metrics]
 ) -> Metrics:
     """The metrics of all samples, then as "category/metric" those of each, if there are several."""
-    found = metrics(records)
+    results = metrics(records)
     categories = dict.fromkeys(record.category for record in records if record.category)
     for category in categories if len(categories) > 1 else ():
-        own = metrics([record for record in records if record.category == category])
-        found |= {f"{category}/{name}": value for name, value in own.items()}
-    return found
+        members = [record for record in records if record.category == category]
+        results |= {f"{category}/{name}": value for name, value in metrics(members).items()}
+    return results
 
 
-def mean_of_ratios(records: Sequence[Record], above: ArrayLike, below: ArrayLike) -> Estimate:
-    """sum(above) / sum(below) in each category, averaged over the categories. 0 / 0 is 0."""
+def mean_of_ratios(
+    records: Sequence[Record], numerators: ArrayLike, denominators: ArrayLike = 1
+) -> Estimate:
+    """The ratio of the two sums in each category, averaged over the categories.
+
+    It is NaN if one of them is 0 / 0, as is the precision of a model that never says yes.
+    """
     groups = [record.group for record in records]
     _, category = np.unique([record.category or "" for record in records], return_inverse=True)
-    member = np.eye(category.max() + 1)[category]
-    columns = [member * np.reshape(values, (-1, 1)) for values in (above, below, 1)]
+    is_member = np.eye(category.max() + 1)[category]  # [samples, categories]
+    columns = [is_member * np.reshape(values, (-1, 1)) for values in (numerators, denominators, 1)]
 
     def average(sums: Any) -> Any:
-        top, bottom, count = np.split(sums, 3)
-        return (top / np.maximum(bottom, 1e-12)).sum(axis=0) / (count > 0).sum(axis=0)
+        numerator, denominator, count = np.split(sums, 3)
+        with np.errstate(invalid="ignore"):
+            ratios = np.where(count > 0, numerator / denominator, 0)
+            return ratios.sum(axis=0) / (count > 0).sum(axis=0)
 
-    found = statistics.estimate(average, np.hstack(columns), groups).within(0, 1)
-    if found.low is not None and found.low == found.high:  # no picture differs from another
-        return statistics.share([found.value] * len(groups), groups)
-    return found
+    mean = statistics.estimate(average, np.hstack(columns), groups).within(0, 1)
+    if mean.low is not None and mean.low == mean.high:  # no picture differs from another
+        return statistics.share([mean.value] * len(groups), groups)
+    return mean

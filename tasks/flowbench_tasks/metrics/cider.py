@@ -3,10 +3,12 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 Gram = tuple[str, ...]
+_ORDERS = (1, 2, 3, 4)
 _SIGMA = 6.0
+"""The width of the penalty on a difference in length, in words."""
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 # The Penn Treebank's tokens, less the punctuation that the server throws away.
 _TOKEN = re.compile(
@@ -25,35 +27,45 @@ def tokenise(caption: str) -> list[str]:
     return [_BRACKETS.get(token, token) for token in tokens]
 
 
-def _grams(words: Sequence[str], n: int) -> Counter[Gram]:
-    return Counter(zip(*(words[shift:] for shift in range(n)), strict=False))
+def _grams(words: Sequence[str], n: int) -> Iterator[Gram]:
+    return zip(*[words[shift:] for shift in range(n)], strict=False)
 
 
 class Cider:
     """Document frequencies come from the references of all the pictures given."""
 
     def __init__(self, pictures: Iterable[Sequence[str]]) -> None:
-        self.frequency: Counter[Gram] = Counter()
-        self.count = 0
+        frequency: Counter[Gram] = Counter()
+        self.n_pictures = 0
         for captions in pictures:
             sentences = [tokenise(caption) for caption in captions]
-            self.frequency.update({g for s in sentences for n in range(1, 5) for g in _grams(s, n)})
-            self.count += 1
+            frequency.update(set().union(*(_grams(s, n) for s in sentences for n in _ORDERS)))
+            self.n_pictures += 1
+        self._unseen_idf = math.log(max(self.n_pictures, 1))
+        self._idf = {
+            gram: math.log(self.n_pictures / count)
+            for gram, count in frequency.items()
+            if count > 1
+        }
 
     def __call__(self, caption: str, references: Sequence[str]) -> float:
         words, total = tokenise(caption), 0.0
+        candidates = [self._tf_idf(words, n) for n in _ORDERS]
+        norms = [math.hypot(*candidate.values()) for candidate in candidates]
         for reference in map(tokenise, references):
             penalty = math.exp(-((len(words) - len(reference)) ** 2) / (2 * _SIGMA**2))
-            for n in range(1, 5):
-                ours, theirs = self._weights(words, n), self._weights(reference, n)
-                overlap = sum(min(ours[g], theirs[g]) * theirs[g] for g in ours if g in theirs)
+            for n, candidate, norm in zip(_ORDERS, candidates, norms, strict=True):
+                if candidate.keys().isdisjoint(_grams(reference, n)):
+                    break  # and no longer gram is shared either
+                target = self._tf_idf(reference, n)
+                overlap = sum(min(candidate[g], w) * w for g, w in target.items() if g in candidate)
                 if overlap:
-                    norms = math.hypot(*ours.values()) * math.hypot(*theirs.values())
-                    total += penalty * overlap / norms
-        return 10 * total / (4 * len(references))
+                    total += penalty * overlap / (norm * math.hypot(*target.values()))
+        return 10 * total / (len(_ORDERS) * len(references))
 
-    def _weights(self, words: Sequence[str], n: int) -> dict[Gram, float]:
-        return {
-            gram: count * math.log(self.count / max(self.frequency[gram], 1))
-            for gram, count in _grams(words, n).items()
-        }
+    def _tf_idf(self, words: Sequence[str], n: int) -> dict[Gram, float]:
+        """A gram that one picture has weighs as much as one that none has."""
+        weights: dict[Gram, float] = {}
+        for gram in _grams(words, n):
+            weights[gram] = weights.get(gram, 0.0) + self._idf.get(gram, self._unseen_idf)
+        return weights

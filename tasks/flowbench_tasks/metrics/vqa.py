@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 _MARKS = ';/[]"{}()=+\\_-><@`!'
 _NUMBERS = "zero one two three four five six seven eight nine ten"
@@ -25,6 +26,7 @@ _RESTORED = {
 }
 
 
+@lru_cache(maxsize=4096)  # most of a question's ten references are equal
 def normalise(answer: str) -> str:
     text = re.sub(r"[,?]", "", answer.lower()).replace("'s", " 's").strip()
     text = re.sub(r"[\n\t]", " ", text)

@@ -20,6 +20,16 @@ def find(data: Path | None, *patterns: str) -> Path:
     )
 
 
+def find_media(data: Path | None, *patterns: str, required: bool) -> Path:
+    """The folder of pictures or videos. Scoring saved answers does without it."""
+    try:
+        return find(data, *patterns)
+    except FlowbenchError:
+        if required or data is None:
+            raise
+        return data / patterns[0]
+
+
 def json_rows(file: Path) -> list[Any]:
     """One array, or one object a line."""
     values = read_json(file)

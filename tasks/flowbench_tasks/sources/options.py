@@ -3,21 +3,55 @@
 import re
 from string import ascii_uppercase
 
+# How an option's letter is written; {} stands for the letter. The clearer styles come first.
+_STYLES = (
+    r"\n *\({}\) ?",
+    r"\n *{}[.:)] ?",
+    r",\s{}: ",
+    r"\s\({}\) ?",
+    r"\s{}: ?",
+    r"\s{}\. ?",
+)
+_LINE_WITHOUT_DOT = r"\n *{} "
+_HEADING = re.compile(r"\b(?:Options|Choices): *(?=\s\(?A[.:)])")
+_INSTRUCTIONS = re.compile(
+    r"(?:\n\s*(?:Please|Answer|Reply|Respond|Select|Choose|Give|Provide|Only)\b.*)+\s*\Z"
+)
+
 
 def split_options(text: str) -> tuple[str, list[str]]:
-    """A question and its options, written "(A) x", "A. x" or "A: x" in alphabetical order."""
-    for form in (r"\({}\)", r"(?<=\n){}[.:)]", r"(?<!\S){}:", r"(?<!\S){}\."):
-        starts = list(re.finditer(form.format("A"), text))
-        if not starts:
-            continue
-        question, rest, choices = text[: starts[-1].start()], text[starts[-1].end() :], []
-        for letter in ascii_uppercase[1:]:
-            mark = re.search(form.format(letter), rest)
-            if mark is None:
-                break
-            choices.append(rest[: mark.start()].strip().rstrip(","))
-            rest = rest[mark.end() :]
-        if choices:
-            choices.append(rest.strip().partition("\n")[0])
-            return re.sub(r"(Options|Choices):$", "", question.strip()).strip(), choices
+    """A question and its options, written "(A) x", "A. x" or "A: x" in alphabetical order.
+
+    An instruction after the last option is dropped. An option "nan" is a table's empty cell: at
+    the end it is dropped, and elsewhere it is "", so that the others keep their letters.
+    """
+    heading = _HEADING.search(text)
+    for style in _STYLES:
+        starts = list(re.finditer(style.removeprefix(",").format("A"), text))
+        if heading:  # the question may hold letters too, as the labels of a diagram
+            starts = [start for start in starts if heading.start() < start.start() <= heading.end()]
+        for start in reversed(starts):
+            if options := _options_from(_INSTRUCTIONS.sub("", text[start.end() :]), style):
+                return text[: (heading or start).start()].strip(), without_blanks(options)
     return text, []
+
+
+def without_blanks(options: list[str]) -> list[str]:
+    kept = ["" if option == "nan" else option for option in options]
+    while kept and not kept[-1]:
+        kept.pop()
+    return kept
+
+
+def _options_from(rest: str, style: str) -> list[str]:
+    """`rest` begins with the text of option A. There are no options unless B follows."""
+    options = []
+    for letter in ascii_uppercase[1:]:
+        mark = re.search(style.format(letter), rest)
+        if mark is None and style.startswith(r"\n"):
+            mark = re.search(_LINE_WITHOUT_DOT.format(letter), rest)
+        if mark is None:
+            break
+        options.append(rest[: mark.start()].strip().removesuffix("," * (style[0] != ",")))
+        rest = rest[mark.end() :]
+    return [*options, rest.strip()] if options else []

@@ -1,10 +1,13 @@
 import json
+import math
 
 import pytest
 
 import flowbench
 from flowbench import Sample
-from flowbench_tasks import ChartQA, RefCoco
+from flowbench_tasks import ChartQA, Coco, CountBench, RefCoco, Star, TextVQA
+from flowbench_tasks.metrics.official import is_relaxed_match, pope_reading
+from flowbench_tasks.metrics.yes_no import YES_NO_METRICS
 from support import PICTURE, write_lines
 
 
@@ -34,6 +37,8 @@ def test_scores_agree_with_the_official_scorers(shared, task, tolerance, differi
 def test_an_unreadable_reply_is_wrong_and_stays_in_every_denominator(tmp_path):
     run = scored("pope", [("Yes.", "yes"), ("No", "no"), ("", "yes"), ("A dog", "no")], tmp_path)
     values = {name: found.value for name, found in run.summary.metrics.items()}
+    official = {name: values.pop(f"official_{name}") for name in YES_NO_METRICS}
+    assert (official["accuracy"], official["yes_ratio"]) == (0.75, 0.75)  # both pass for yes
     assert values == {
         "accuracy": 0.5,
         "precision": 0.5,
@@ -113,17 +118,70 @@ def test_a_box_is_converted_as_the_family_writes_it(tiny, family, reply):
 
 
 @pytest.mark.parametrize(
-    ("rows", "words"),
+    ("task", "reply", "references"),
     [
-        ([{"id": 1, "prediction": "a", "references": ["a"]}] * 2, "more than once"),
-        ([{"prediction": "a", "references": ["a"]}], "row 1 has no id"),
-        ([{"id": 1, "answer": "a"}], "no rows with an id and a prediction"),
-        ([{"id": 1, "prediction": "a", "references": "a"}], "must be a JSON list"),
-        ([{"id": "nope", "prediction": "a"}], "has no sample 'nope'"),
+        (TextVQA, "Stop", ("stop",) * 10),
+        (Coco, "A dog on a red sofa.", ("A dog on a red sofa.",)),
+        (ChartQA, "Peru", ("Peru",)),
+        (Star, "cup", ("cup",)),
     ],
 )
-def test_faults_in_saved_answers_are_named(cli, tmp_path, rows, words):
-    status, _, err = cli(
-        "score", "--task", "demo", "--predictions", write_lines(tmp_path / "r.jsonl", rows)
+def test_reasoning_is_no_part_of_any_answer(task, reply, references):
+    task, sample = task(), Sample("", (), "", references)
+    task.prepare([sample, Sample("", (), "", ("Two birds fly.",))])
+    plain = task.score(sample, reply)
+    assert plain.value > 0 and task.score(sample, f"<think>Hmm, a cat?</think>\n{reply}") == plain
+    assert task.score(sample, f"<think>{reply}").unreadable
+
+
+@pytest.mark.parametrize(
+    ("task", "reference", "reply"),
+    [
+        (ChartQA(), "5", "The first bar is at 5"),
+        (CountBench(), "5", "On the top shelf are 5 jars, and"),
+        (RefCoco(units="pixels"), "[0, 0, 50, 50]", "[0, 0, 50, 50"),
+    ],
+)
+def test_tasks_tell_the_reader_that_a_reply_was_cut_off(task, reference, reply):
+    assert task.score(Sample("", (), "", (reference,)), reply).value == 1
+    assert task.score(Sample("", (), "", (reference,), reply_cut_off=True), reply).unreadable
+
+
+def test_chartqas_official_score_stands_beside_ours(tmp_path):
+    pairs = [
+        ("70%", "0.7"),
+        ("70%", "70"),
+        ("4.5.", "4.5"),
+        ("0.0", "0"),
+        ("FINAL ANSWER: 96", "100"),
+    ]
+    plain, reasoned = (
+        scored(task, pairs, tmp_path).summary.metrics for task in ("chartqa", "chartqa_cot")
     )
-    assert status == 1 and words in err
+    assert (plain["accuracy"].value, plain["official_accuracy"].value) == (1, 0.2)
+    assert reasoned["official_accuracy"].value == 0.6
+
+
+def test_the_official_rules_agree_with_the_scripts(shared):
+    lines = (shared / "golden/scores-chartqa.jsonl").read_text().splitlines()
+    rows = [json.loads(line) for line in lines]
+    ours = [is_relaxed_match(row["prediction"].strip(), row["references"][0]) for row in rows]
+    assert ours == [bool(row["expected"]) for row in rows]
+    replies = "No, none.", "It is not.", "NO", "I don't see one.", "Hm. No.", ""
+    assert list(map(pope_reading, replies)) == ["no", "no", "yes", "yes", "yes", "yes"]
+
+
+def test_precision_is_undefined_for_a_model_that_never_says_yes(tmp_path):
+    metrics = scored("pope", [("No", "yes"), ("No", "no")], tmp_path).summary.metrics
+    assert math.isnan(metrics["precision"].value) and metrics["f1"].value == 0
+
+
+def test_cocos_own_cider_is_that_of_the_answered_pictures(shared, tmp_path):
+    results = [
+        {"image_id": key, "caption": "A kitchen with a table."} for key in (37777, 17627, 41888)
+    ]
+    (tmp_path / "results.json").write_text(json.dumps(results))
+    run = flowbench.score("coco", tmp_path / "results.json", data=shared / "data/coco")
+    alone = flowbench.score("coco", run.folder / "samples.jsonl", out="alone").summary.metrics
+    assert run.summary.metrics["official_cider"].value == alone["cider"].value
+    assert run.summary.metrics["cider"].value != alone["cider"].value

@@ -111,7 +111,7 @@ HUB = {
     ),
     "refcoco": (
         {
-            "val": [
+            "testA": [
                 {"question_id": "3", "answer": ["the cup", "left"], "bbox": [10.0, 20.0, 30.0, 5.0]}
             ]
         },
