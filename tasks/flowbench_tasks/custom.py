@@ -49,7 +49,8 @@ class Custom(Closed, Frames):
             _pictures(row) if has_picture else [Media.video(_path(row, row["video"]), self.frames)]
         )
         choices = without_blanks(row.choices())
-        answers = list(filter(None, row.texts("answer", "answers", *["label"] * is_llava)))
+        answer_columns = ("answer", "answers", "label") if is_llava else ("answer", "answers")
+        answers = [answer for answer in row.texts(*answer_columns) if answer]
         letters = [_letter(row, answer, choices) for answer in answers] if choices else []
         names = [choices[ascii_uppercase.index(letter)] for letter in letters] or answers
         return Sample(

@@ -24,7 +24,7 @@ class MMStar(MultipleChoice):
             )
 
     def from_saved_answer(self, sample: Sample, row: Row) -> list[Sample]:
-        if axis := row.text("l2_category"):
+        if sample.category and (axis := row.text("l2_category")):
             sample = replace(sample, category=f"{sample.category}/{axis}")
         return super().from_saved_answer(sample, row)
 

@@ -3,7 +3,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, Literal
 
-from flowbench import Media, Sample, Score, Task, without_reasoning
+from flowbench import Media, Row, Sample, Score, Task, without_reasoning
 from flowbench_tasks.kinds.prompts import ONE_WORD
 from flowbench_tasks.metrics import vqa
 from flowbench_tasks.sources.folder import find, find_media, json_object
@@ -49,6 +49,11 @@ class TextVQA(Task):
         answer = without_reasoning(reply)
         value = vqa.accuracy(answer, sample.references) if sample.references else None
         return Score(value, reading=vqa.normalise(answer), unreadable=not answer)
+
+    def from_saved_answer(self, sample: Sample, row: Row) -> list[Sample]:
+        if len(sample.references) == 1:  # any reply would score 0
+            raise row.error("it has one reference, and VQA accuracy needs all ten")
+        return [sample]
 
     def other_numberings(self, split: Sequence[Sample]) -> Iterator[dict[str, list[Sample]]]:
         """LLaVA's scripts give a question its picture's id."""

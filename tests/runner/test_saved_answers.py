@@ -179,6 +179,12 @@ def test_textvqa_as_llava_lmms_eval_and_the_server_have_it(score, tmp_path):
         assert (record.id, metrics) == ("6", {"accuracy": 1})
 
 
+@pytest.mark.parametrize(("task", "words"), [("textvqa", "needs all ten"), ("pope", "yes or no")])
+def test_references_that_the_metric_cannot_use_are_refused(score, task, words):
+    with pytest.raises(FlowbenchError, match=f"row 1: .*{words}"):
+        score(task, [{"id": 1, "prediction": "cat", "references": ["cat"]}])
+
+
 def test_our_own_samples_keep_their_failures_and_cut_offs(score):
     rows = [
         {"id": "1", "references": ["5"], "prediction": "The first is 5", "cut_off": True},

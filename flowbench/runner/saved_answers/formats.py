@@ -74,7 +74,7 @@ def _saved_answer(row: Row, reply_column: str) -> SavedAnswer:
 def _lift_document(row: Row) -> None:
     """lmms-eval keeps what it logs of a question in `doc`, or in the entries of its metrics."""
     for entry in [cell for cell in row.values() if isinstance(cell, dict)]:
-        for name in ("image_id", "category", "l2_category"):
+        for name in ("image_id", "group", "category", "l2_category", "references", "choices"):
             if entry.get(name) is not None:
                 row.setdefault(name, entry[name])
         if entry.get("answers"):

@@ -23,7 +23,7 @@ _MOST_SUBSETS = 3
 """Up to so many categories are taken for subsets, which a tool may run alone or in any order."""
 _WORD = re.compile(r"-?[0-9]+(?:\.[0-9]+)?|\w+")
 # POPE's releases mend "a apple" and "imange", and tools drop the mark of where a picture stands.
-_IGNORED = re.compile(r"\ban? (?=\w)|<image ?[0-9]*>|(?<=in the )iman?ge\b")
+_IGNORED = re.compile(r"\ban?\s(?=\w)|<image ?[0-9]*>|(?<=in\sthe\s)iman?ge\b")
 
 
 def match_samples(
@@ -123,9 +123,8 @@ def _refusal(
 
     nearest, file = min(numberings, key=distance), answers[0].row.file
     wrong = misfits(nearest)
-    cure = " To score it by its own references, leave out --data." * all(
-        answer.sample.references for answer in answers
-    )
+    has_references = all(answer.sample.references for answer in answers)
+    cure = " To score it by its own references, leave out --data." if has_references else ""
     if contradicting := [answer for answer in wrong if answer.sample.id in nearest]:
         first = contradicting[0]
         fault = _contradiction(task, first.sample, nearest[first.sample.id][0])

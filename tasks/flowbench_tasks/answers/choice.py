@@ -77,7 +77,7 @@ def _whole_option(text: str, options: Mapping[str, str]) -> str | None:
 
 
 def _opening_letter(text: str, options: Mapping[str, str]) -> str | None:
-    """ "B. blue" or "B, because ...", whatever follows; but not "A, B" or "(A) is wrong"."""
+    """Reads "B. blue" or "B, because ...", whatever follows; but not "A, B" or "(A) is wrong"."""
     opening = _OPENING_LETTER.match(text)
     if opening is None or (letter := opening[2].upper()) not in options:
         return None

@@ -118,7 +118,7 @@ def _stated(sentence: str) -> list[float]:
     others = [numeral for numeral in exact if not _is_date(numeral)]
     if len(others) == 1 and _PREDICATE.search(_words_before(others[0])):
         exact = others
-    return [value_of(numeral) for numeral in exact] or [math.nan] * bool(numerals)
+    return [math.nan] if numerals and not exact else [value_of(numeral) for numeral in exact]
 
 
 def _is_exact(numeral: re.Match[str]) -> bool:

@@ -37,7 +37,7 @@ _FILLER_WORDS = re.compile(
 
 
 def read_yes_no(reply: str, *, question: str = "", cut_off: bool = False) -> str | None:
-    """ "yes" or "no". The question tells which of several claims answers it."""
+    """Gives "yes" or "no". The question tells which of several claims answers it."""
     statement = find_statement(reply, lambda text: _WORD.search(text) or NEGATION.search(text))
     sentences = statement.sentences
     if not sentences or _BOTH.search(sentences[0]):

@@ -5,7 +5,7 @@ RELAXED_TOLERANCE = 0.05
 
 
 def pope_reading(reply: str) -> str:
-    """ "no" if "no", "No" or "not" is a word of the first sentence. All else is "yes", even ""."""
+    """No, if "no", "No" or "not" is a word of the first sentence. All else is yes, even ""."""
     words = reply.partition(".")[0].replace(",", "").split(" ")
     return "yes" if {"no", "No", "not"}.isdisjoint(words) else "no"
 

@@ -22,8 +22,7 @@ _INSTRUCTIONS = re.compile(
 def split_options(text: str) -> tuple[str, list[str]]:
     """A question and its options, written "(A) x", "A. x" or "A: x" in alphabetical order.
 
-    An instruction after the last option is dropped. An option "nan" is a table's empty cell: at
-    the end it is dropped, and elsewhere it is "", so that the others keep their letters.
+    An instruction after the last option is dropped.
     """
     heading = _HEADING.search(text)
     for style in _STYLES:
@@ -37,6 +36,7 @@ def split_options(text: str) -> tuple[str, list[str]]:
 
 
 def without_blanks(options: list[str]) -> list[str]:
+    """The option "nan" is a table's empty cell. It becomes "", and the rest keep their letters."""
     kept = ["" if option == "nan" else option for option in options]
     while kept and not kept[-1]:
         kept.pop()
@@ -52,6 +52,6 @@ def _options_from(rest: str, style: str) -> list[str]:
             mark = re.search(_LINE_WITHOUT_DOT.format(letter), rest)
         if mark is None:
             break
-        options.append(rest[: mark.start()].strip().removesuffix("," * (style[0] != ",")))
+        options.append(rest[: mark.start()].strip().removesuffix(","))
         rest = rest[mark.end() :]
     return [*options, rest.strip()] if options else []
