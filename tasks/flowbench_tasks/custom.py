@@ -72,8 +72,8 @@ class Custom(Closed, Frames):
         if "hint" in row and _has_option_columns(row):  # VLMEvalKit shows it too
             question = f"Hint: {row.text('hint')}\n{question}"
         prompt = self.prompt(question=question, options=options_text(choices))
-        is_listed = "{options}" in self.template or split_options(question)[1]
-        if choices and self.show_choices and not is_listed:
+        in_question = split_options(question)[1] and all(text in question for text in choices)
+        if choices and self.show_choices and not in_question and "{options}" not in self.template:
             return f"{prompt}\n{options_text(choices)}\n{BY_LETTER}"
         return prompt
 

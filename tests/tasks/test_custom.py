@@ -78,6 +78,7 @@ def test_a_workbook_reads_the_same(tmp_path):
         ("Which?", {}, f"Which?\nA. dog\nB. cat\n{BY_LETTER}"),
         ("Which?", {"template": "{options}\n{question}"}, "A. dog\nB. cat\nWhich?"),
         ("Which? (A) dog (B) cat", {}, "Which? (A) dog (B) cat"),
+        ("At A: x, B: y?", {}, f"At A: x, B: y?\nA. dog\nB. cat\n{BY_LETTER}"),
         ("Which?", {"show_choices": False}, "Which?"),
     ],
 )

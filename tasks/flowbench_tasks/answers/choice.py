@@ -20,7 +20,9 @@ _OPENING_LETTER = re.compile(
 )
 _MARKED_LETTER = re.compile(r"[(\[]([A-Za-z])[)\]]|\b(?:[Oo]ption|[Cc]hoice) ([A-Z])\b")
 # "A" and "I" before a word are English, unless that word is "is", "or" or "and".
-_BARE_LETTER = re.compile(r"(?<![\w'.-])(?![AI] (?!(?:is|or|and)\b)\w)([A-Z])(?![\w'-]|\.\w)", re.A)
+_BARE_LETTER = re.compile(
+    r"(?<![\w'.-])(?![AI] (?!(?:is|or|and)\b)[\w\ue000-\ue019])([A-Z])(?![\w'-]|\.\w)", re.A
+)
 _SECOND_LETTER = re.compile(r",? ?(?:(?:or|and|/) )?\(?[A-Z]\)?(?:[,.]| or | and |$)")
 # "It is (B)" and "B is correct" pick a letter. "(A) is round" may only begin to discuss them.
 _PICKS_LETTER = re.compile(
@@ -58,7 +60,8 @@ def read_choice(reply: str, choices: Sequence[str], *, cut_off: bool = False) ->
         return picked(first)
     is_working = is_list or shows_working(statement.text)
     if cut_off:
-        return None if is_working else picked(first)
+        is_settled = not is_working and picked(first) == picked(statement.sentences)
+        return picked(first) if is_settled else None
     for sentence in statement.conclusions:
         if letter := _whole_option(sentence, options) or picked([sentence]):
             return letter
@@ -128,13 +131,17 @@ def _mentions(text: str, options: Mapping[str, str]) -> list[tuple[int, str, tup
         for m in _STAND_IN.finditer(text)
     ]
     mentions += [(1, m[1], m.span()) for m in _BARE_LETTER.finditer(text)]
-    # In "(A) red is wrong" and "A. red is wrong", the verdict on the text is one on the letter.
     return [
-        (clarity, letter, (start, end + len(own_text[0]) if own_text else end))
+        (clarity, letter, (start, _end_of_mention(text, end, letter)))
         for clarity, letter, (start, end) in mentions
         if letter in options
-        for own_text in [re.match(rf"\W{{1,3}}?{_stand_in(letter)}", text[end : end + 4])]
     ]
+
+
+def _end_of_mention(text: str, end: int, letter: str) -> int:
+    """In "(A) red is wrong", the option's text belongs to its letter, and so does the verdict."""
+    option_text = re.match(rf"\W{{1,3}}?{_stand_in(letter)}", text[end : end + 4])
+    return end + option_text.end() if option_text else end
 
 
 def _with_stand_ins(text: str, options: Mapping[str, str]) -> str:

@@ -18,6 +18,7 @@ from flowbench_tasks.answers.statement import Statement, find_statement
 
 _STEP_NUMBER = re.compile(r"\bstep [0-9]+", re.I)
 _ITEM_NUMBER = re.compile(r"^ ?[0-9]+[.)] (?=\S)", re.M)
+_ENDS_IN_NUMBER = re.compile(r"[0-9][.,/]?\Z")
 _RANGE = r"%?,? ?(?:to|or|and|maybe|or maybe|perhaps|[-–—:/]) ?[$€£]?"
 _INEXACT_BEFORE = re.compile(
     rf"(?:\b(?:than|at least|at most|over|under|above|below|up to|exceeds?) "
@@ -50,8 +51,9 @@ def read_number(reply: str, *, cut_off: bool = False) -> float | None:
     text = _STEP_NUMBER.sub("Step", statement.text)
     if re.search(r"^ ?1[.)] \S", text, re.M) and not statement.is_marked:
         text = _ITEM_NUMBER.sub("- ", text)
-    if cut_off:  # "12" may be the start of 125, and "4." of 4.5
-        text = re.sub(r"[0-9][0-9.,/]{0,30}\Z", "", text + reply[len(reply.rstrip()) :])
+    if cut_off and _ENDS_IN_NUMBER.search(reply[-2:]) and _ENDS_IN_NUMBER.search(text[-2:]):
+        # "12" may be the start of 125, and "4." of 4.5, so the last clause says nothing yet.
+        text = text[: max(0, *map(text.rfind, ("\n", ". ", ", ", " (", " because")))].rstrip(",")
     statement = replace(statement, text=with_digits(text), closing=with_digits(statement.closing))
     sentences = statement.sentences
     if not sentences:

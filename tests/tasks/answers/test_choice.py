@@ -67,6 +67,7 @@ def test_an_option(reply, reading):
         ("Option B is correct. Option A is far.", "B"),
         ("The answer is b.", "B"),
         ("Option A is far. Option B is near.", None),
+        ("A pear is not there.", None),
         ("Not B.", None),
         ("B is incorrect.", None),
         ("(A) does not fit.", None),
@@ -105,6 +106,7 @@ def test_options_that_look_like_something_else(choices, reply, reading):
     [
         ("B", "B"),
         ("B. pe", "B"),
+        ("It looks like an apple. But a pear is", None),
         ("The fruit is a pear, lying next to", "B"),
         ("Let's check each one. Option A is round, and", None),
         ("The bowl is blue. On the left is an apple, and", None),
