@@ -2,8 +2,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from flowbench import Box, Estimate, Media, Record, Region, Sample, UsageError
-from flowbench_tasks.closed import ONE_WORD, Closed
-from flowbench_tasks.pope import YES_NO_METRICS, yes_no_metrics
+from flowbench_tasks.kinds.closed import Closed
+from flowbench_tasks.kinds.prompts import ONE_WORD
+from flowbench_tasks.metrics.yes_no import YES_NO_METRICS, yes_no_metrics
 
 PHOTOS = Path(__file__).parent / "photos"
 
@@ -43,15 +44,18 @@ class Demo(Closed):
         for photo, (present, absent) in THINGS.items():
             for thing in (*present, *absent):
                 article = "an" if thing[0] in "aeiou" else "a"
+                question = f"Is there {article} {thing} in the image?"
                 yield Sample(
                     f"{photo}-{thing}",
                     (Media.picture(PHOTOS / f"{photo}.jpg"),),
-                    self.prompt(question=f"Is there {article} {thing} in the image?"),
+                    self.prompt(question=question),
                     references=("Yes" if thing in present else "No",),
                     regions=(Region(present[thing]),) if thing in present else (),
                     names=(thing,),
                     candidates=self.candidates("yes"),
+                    question=question,
                 )
 
     def metrics(self, records: Sequence[Record]) -> dict[str, Estimate]:
-        return yes_no_metrics(records)
+        scored = [record for record in records if record.score is not None]
+        return yes_no_metrics(scored, [record.reading for record in scored])

@@ -1,13 +1,16 @@
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import PositiveInt, model_validator
 
-from flowbench import Box, BoxUnits, FlowbenchError, Region, Sample, Score, Task
+from flowbench import BoxUnits, FlowbenchError, Region, Sample, Score, Task
 from flowbench_tasks.answers import read_box
-from flowbench_tasks.sources import LMMS, corners, hub_rows
+from flowbench_tasks.metrics.iou import iou
+from flowbench_tasks.sources.coco import corners
+from flowbench_tasks.sources.hub import LMMS_LAB, hub_rows
 
 REPOSITORIES = {"refcoco": "RefCOCO", "refcoco+": "RefCOCOplus", "refcocog": "RefCOCOg"}
 
@@ -30,10 +33,17 @@ class RefCoco(Task):
     """The longest reply, in tokens."""
     variant: Literal["refcoco", "refcoco+", "refcocog"] = "refcoco"
     """Which data set."""
-    split: Literal["val", "testA", "testB", "test"] = "val"
-    """RefCOCOg has val and test; the others val, testA and testB."""
+    split: Literal["val", "testA", "testB", "test"] = "testA"
+    """RefCOCOg has test, its default, in place of testA and testB.
+    The hub's val is the papers' only for refcoco+."""
     units: Literal["model", "unit", "thousand", "pixels"] = "model"
     """How boxes are written: as the model's family does, 0 to 1, 0 to 1000, or in pixels."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_split(cls, options: Any) -> Any:
+        is_refcocog = isinstance(options, dict) and options.get("variant") == "refcocog"
+        return {"split": "test", **options} if is_refcocog else options
 
     @model_validator(mode="after")
     def _split_exists(self) -> Self:
@@ -42,9 +52,13 @@ class RefCoco(Task):
         return self
 
     def samples(self, data: Path | None) -> Iterator[Sample]:
-        for row, picture in hub_rows(f"{LMMS}/{REPOSITORIES[self.variant]}", self.split, data):
+        """The hub's val joins two partitions of the data, so an object's id may stand twice."""
+        n_expressions: Counter[str] = Counter()
+        for row, picture in hub_rows(f"{LMMS_LAB}/{REPOSITORIES[self.variant]}", self.split, data):
             box = corners(row["bbox"])
-            for index, expression in enumerate(row["answer"]):
+            for expression in row["answer"]:
+                index = n_expressions[row["question_id"]]
+                n_expressions[row["question_id"]] += 1
                 yield Sample(
                     f"{row['question_id']}-{index}",
                     (picture,),
@@ -52,16 +66,17 @@ class RefCoco(Task):
                     references=(json.dumps(box),),
                     regions=(Region(box),),
                     names=(expression,),
+                    question=expression,
                 )
 
     def score(self, sample: Sample, reply: str) -> Score:
         target = read_box(sample.references[0], BoxUnits()) if sample.references else None
         if target is None:
             return Score(None)
-        box = read_box(reply, self._units(sample))
+        box = read_box(reply, self._units(sample), cut_off=sample.reply_cut_off)
         if box is None:
             return Score(0.0, unreadable=True)
-        overlap, reading = _iou(box, target), json.dumps([round(edge, 1) for edge in box])
+        overlap, reading = iou(box, target), json.dumps([round(edge, 1) for edge in box])
         return Score(float(overlap >= 0.5), reading=reading, details={"iou": overlap})
 
     def _units(self, sample: Sample) -> BoxUnits:
@@ -75,11 +90,3 @@ class RefCoco(Task):
                 "pictures' sizes, -T units=unit or -T units=thousand."
             )
         return BoxUnits.up_to(1 if self.units == "unit" else 1000, sample.media[0].load().size)
-
-
-def _iou(first: Box, second: Box) -> float:
-    def area(x1: float, y1: float, x2: float, y2: float) -> float:
-        return max(x2 - x1, 0) * max(y2 - y1, 0)
-
-    shared = area(*map(max, first[:2], second[:2]), *map(min, first[2:], second[2:]))
-    return shared and shared / (area(*first) + area(*second) - shared)

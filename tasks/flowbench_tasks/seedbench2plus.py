@@ -2,8 +2,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from flowbench import Sample
-from flowbench_tasks.closed import AIF_SELECT, MultipleChoice
-from flowbench_tasks.sources import hub_rows
+from flowbench_tasks.kinds.multiple_choice import MultipleChoice
+from flowbench_tasks.kinds.prompts import AIF_SELECT
+from flowbench_tasks.sources.hub import hub_rows
+from flowbench_tasks.sources.options import without_blanks
 
 
 class SeedBench2Plus(MultipleChoice):
@@ -16,11 +18,12 @@ class SeedBench2Plus(MultipleChoice):
 
     def samples(self, data: Path | None) -> Iterator[Sample]:
         for row, picture in hub_rows("doolayer/SEED-Bench-2-Plus", "test", data):
-            yield self.lettered(
+            options = [row[f"choice_{letter}"] for letter in "ABCD"]
+            yield self.lettered_sample(
                 row["question_id"],
                 picture,
                 row["question"],
-                [str(row[f"choice_{letter}"]) for letter in "ABCD"],
+                without_blanks(["nan" if option is None else str(option) for option in options]),
                 row["answer"],
                 category=row["question_image_type"].lower(),
             )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 _MARKS = ';/[]"{}()=+\\_-><@`!'
 _NUMBERS = "zero one two three four five six seven eight nine ten"
@@ -25,6 +26,7 @@ _RESTORED = {
 }
 
 
+@lru_cache(maxsize=4096)  # most of a question's ten references are equal
 def normalise(answer: str) -> str:
     text = re.sub(r"[,?]", "", answer.lower()).replace("'s", " 's").strip()
     text = re.sub(r"[\n\t]", " ", text)
@@ -37,4 +39,4 @@ def normalise(answer: str) -> str:
 def accuracy(reply: str, references: Sequence[str]) -> float:
     """Full marks for agreeing with three people, averaged over leaving each person out."""
     agrees = [normalise(reference) == normalise(reply) for reference in references]
-    return sum(min(1, (sum(agrees) - own) / 3) for own in agrees) / len(agrees)
+    return sum(min(1, (sum(agrees) - left_out) / 3) for left_out in agrees) / len(agrees)
