@@ -72,6 +72,15 @@ class Sample:
     """Set by the runner before scoring: the token limit ended the reply before the model did."""
     question: str = field(default="", repr=False)
     """The question without the template's words, where the prompt's first line is not that."""
+    rank_by_mean: bool = field(default=False, repr=False)
+    """Rank `candidates` by their tokens' mean log-probability, as lmms-eval does, not the sum."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.prompt, str):
+            raise TypeError(
+                f"A sample's prompt is the question as text, not a {type(self.prompt).__name__}. "
+                "The chat template is put around it; `system` and `before` take further text."
+            )
 
     @property
     def bare_question(self) -> str:

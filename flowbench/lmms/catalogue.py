@@ -111,5 +111,5 @@ def _load(task: Entry, data: Path | None) -> Any:
     with hub_or_copy(task.setting("dataset_path") or "", data) as path:
         if data is not None:
             keywords = (task.setting("dataset_kwargs") or {}) | {"token": None}
-            changes |= {"dataset_path": path or str(data), "dataset_kwargs": keywords}
+            changes |= {"dataset_path": path, "dataset_kwargs": keywords}
         return task_manager().load_task_or_group([changes], "chat")[task.name]

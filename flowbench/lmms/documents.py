@@ -44,6 +44,7 @@ def read_samples(task: Any, frames: int, *, greedy: bool) -> Iterator[Sample]:
             to_sample(str(index), partial(messages, index), frames),
             references=tuple(map(str, targets)),
             candidates=choices,
+            rank_by_mean=ranks_choices,
             **settings,
         )
 

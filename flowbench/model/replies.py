@@ -103,6 +103,7 @@ def _likeliest_candidate(trace: Trace) -> Reply:
     if all(len(tokens) == 1 for tokens in spelt):
         scores = trace.next_logits()[[tokens[0] for tokens in spelt]]
     else:
-        scores = np.array([trace.logprobs(tokens).sum() for tokens in spelt])
+        lengths = [len(tokens) if trace.sample.rank_by_mean else 1 for tokens in spelt]
+        scores = np.array([trace.logprobs(tokens).sum() for tokens in spelt]) / lengths
     best = int(scores.argmax())
     return Reply(candidates[best], tuple(spelt[best]))

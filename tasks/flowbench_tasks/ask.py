@@ -25,7 +25,8 @@ class Ask(Task):
     def samples(self, data: Path | None) -> list[Sample]:
         is_video = (mimetypes.guess_type(self.file)[0] or "").startswith("video/")
         media = Media.video(self.file, self.frames) if is_video else Media.picture(self.file)
-        frames = range(len(media.load().frames))  # a bad file is refused before the model loads
+        # A bad file is refused here, before the model loads.
+        frames = range(len((media.outline or media.load)().frames))
         name = self.object or self.answer
         sample = Sample(
             "1",

@@ -63,9 +63,11 @@ class Coco(Task):
         if not scored:
             return {}
         groups = [record.group for record in scored]
-        metrics = {"cider": statistics.mean([record.score or 0.0 for record in scored], groups)}
+        metrics = {
+            "cider": statistics.mean([record.score or 0.0 for record in scored], groups).within(0)
+        }
         if self._cider is not None and self._cider.n_pictures != len(scored):
             cider = Cider(record.references for record in scored)
             values = [cider(without_reasoning(r.prediction or ""), r.references) for r in scored]
-            metrics["official_cider"] = statistics.mean(values, groups)
+            metrics["official_cider"] = statistics.mean(values, groups).within(0)
         return metrics

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from flowbench import Clip, Media, Sample, Task
+from flowbench import Clip, Sample, Task
 
 
 class Frames(Task):
@@ -26,12 +26,12 @@ class Frames(Task):
         def load() -> Clip:
             clip = video.load()
             order = self._order(len(clip.frames), sample.id)
-            return Clip(tuple(clip.frames[frame] for frame in order), clip.times)
+            return replace(clip, frames=tuple(clip.frames[frame] for frame in order))
 
         order = self._order(n_frames, sample.id)
         return replace(
             sample,
-            media=(Media(f"{video.key}{self.order}{sample.id}", load, True, video.file),),
+            media=(replace(video, key=f"{video.key}{self.order}{sample.id}", load=load),),
             regions=tuple(
                 replace(region, frame=order.index(region.frame)) for region in sample.regions
             ),

@@ -41,7 +41,4 @@ def mean_of_ratios(
             ratios = np.where(count > 0, numerator / denominator, 0)
             return ratios.sum(axis=0) / (count > 0).sum(axis=0)
 
-    mean = statistics.estimate(average, np.hstack(columns), groups).within(0, 1)
-    if mean.low is not None and mean.low == mean.high:  # no picture differs from another
-        return statistics.share([mean.value] * len(groups), groups)
-    return mean
+    return statistics.share_of(average, np.hstack(columns), groups)
