@@ -24,7 +24,7 @@ gpu: .venv/.base
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 docs: .venv/.base
-	$(BIN)/python docs/generate.py > docs/options.md
+	$(BIN)/python docs/generate.py
 
 $(BIN)/pip:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "flowbench needs Python 3.11 or newer: make PYTHON=python3.11")'

@@ -115,6 +115,7 @@ def random_model(name, adapter, config, processor, device, dtype):
         module = transformers.AutoModelForImageTextToText.from_config(
             deepcopy(config), dtype=stored_dtype(dtype or "float32")
         )
+    module.eval().requires_grad_(False)
     module = to_mixed(module) if dtype == "mixed" else module
     return flowbench.Model(module, processor, Checkpoint(name, adapter, "random"))
 

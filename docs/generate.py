@@ -1,7 +1,12 @@
-"""Prints options.md from the code. Run `make docs`."""
+"""Writes options.md and reference.md from the code. Run `make docs`."""
 
+import ast
+import inspect
 from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
 
+import flowbench
 from flowbench import GROUPS, Table
 from flowbench.cli.listing import options_table
 from flowbench.host.registry import registry
@@ -13,9 +18,17 @@ INTRODUCTION = """\
 Generated from the code by `make docs`. `flowbench list NAME` prints the same, and
 `flowbench COMMAND --help` the commands' own flags. A value is read as JSON, or else as text.
 """
+INTERNAL = {
+    "Trace": "scene prefix prefill state branch binder n_cross_keys keys",
+    "Model": "state require_current read remember checked",
+    "Group": "key holds require_same_prompt row_slots singles_out_last prompt",
+    "Feed": "text host_blocks text_position next_position streams first_rows followed_by",
+    "Values": "rows origin",
+}
+"""Members that serve flowbench's other modules, and may change."""
 
 
-def sections():
+def options():
     plugins = registry()
     yield INTRODUCTION
     for title, shelf in (
@@ -36,5 +49,80 @@ def sections():
     )
 
 
+def reference():
+    yield (
+        "# Reference\n\nAll that `flowbench` exports, generated from the code by `make docs`. "
+        "Start with [the Python guide](python.md).\n"
+    )
+    for name in sorted(flowbench.__all__, key=str.lower):
+        exported = getattr(flowbench, name)
+        yield f"## {name}\n"
+        if inspect.isfunction(exported):
+            yield f"`{call(name, exported)}`\n\n{about(exported)}\n"
+        elif inspect.ismodule(exported):
+            yield f"{about(exported)}\n"
+            yield listing({member: getattr(exported, member) for member in exported.__all__})
+        elif inspect.isclass(exported) and exported.__module__.startswith("flowbench"):
+            yield f"{about(exported)}\n"
+            yield listing(members(exported))
+        else:
+            yield f"{about_value(name)}\n"
+
+
+def about(thing):
+    """The docstring on one line. A dataclass without one gets its signature, which says nothing."""
+    text = " ".join((inspect.getdoc(thing) or "").split())
+    return "" if text.startswith(f"{getattr(thing, '__name__', '')}(") else text
+
+
+def call(name, function):
+    signature = inspect.signature(function)
+    bare = [
+        p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "self"
+    ]
+    return f"{name}{signature.replace(parameters=bare, return_annotation=signature.empty)}"
+
+
+def described_names(statements):
+    """Each name that is assigned or annotated, with the docstring under it if there is one."""
+    described = {}
+    for statement, following in pairwise([*statements, None]):
+        targets = getattr(statement, "targets", None) or [getattr(statement, "target", None)]
+        if isinstance(targets[0], ast.Name):
+            text = isinstance(following, ast.Expr) and getattr(following.value, "value", "")
+            described[targets[0].id] = " ".join((text or "").split())
+    return described
+
+
+def about_value(name):
+    """Of a type alias or a table, which is described where it is assigned."""
+    for file in sorted(Path(flowbench.__file__).parent.rglob("*.py")):
+        if text := described_names(ast.parse(file.read_text()).body).get(name):
+            return text
+    raise LookupError(f"{name} is exported and not described")
+
+
+def members(cls):
+    [definition] = ast.parse(inspect.getsource(cls)).body
+    own = described_names(definition.body)
+    for statement in definition.body:
+        if isinstance(statement, ast.FunctionDef):
+            own[statement.name] = getattr(cls, statement.name)
+    hidden = INTERNAL.get(cls.__name__, "").split()
+    return {name: own[name] for name in own if not name.startswith("_") and name not in hidden}
+
+
+def listing(by_name):
+    lines = []
+    for name, member in by_name.items():
+        label = call(name, member) if inspect.isroutine(member) else name
+        text = member if isinstance(member, str) else about(member)
+        lines.append(f"- `{label}`{f': {text}' if text else ''}\n")
+    return "".join(lines)
+
+
+PAGES = {"options.md": options, "reference.md": reference}
+
 if __name__ == "__main__":
-    print("\n".join(sections()), end="")
+    for page, sections in PAGES.items():
+        Path(__file__).with_name(page).write_text("\n".join(sections()), encoding="utf-8")

@@ -7,8 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from flowbench import statistics
-from flowbench.engine.edits import Cut, Edit, Group
 from flowbench.engine.feed import CrossFeed, Feed
+from flowbench.engine.groups import Group
 from flowbench.errors import FlowbenchError, NotApplicable, SampleError, UsageError
 from flowbench.host.hookspecs import hookimpl
 from flowbench.host.probe import Finding, Overview, Probe
@@ -21,7 +21,10 @@ from flowbench.inputs.rows import Row
 from flowbench.inputs.sample import Box, BoxUnits, Region, Sample, Score
 from flowbench.inputs.tables import read_json, read_table, read_text
 from flowbench.model.adapter import Adapter, Capability, Encoding
+from flowbench.model.edits import At, Cut, Drop, Edit, Reweigh, Write, parse_range
 from flowbench.model.groups import GROUPS, parse_flow, token_group
+from flowbench.model.values import Values
+from flowbench.results.display import PatchMap, render_with
 from flowbench.results.pieces import (
     Bars,
     ColouredText,
@@ -59,6 +62,7 @@ __all__ = [
     "GROUPS",
     "Adapter",
     "Answer",
+    "At",
     "Bars",
     "Box",
     "BoxUnits",
@@ -68,6 +72,7 @@ __all__ = [
     "CrossFeed",
     "Curves",
     "Cut",
+    "Drop",
     "Edit",
     "Encoding",
     "Estimate",
@@ -83,12 +88,14 @@ __all__ = [
     "NotApplicable",
     "Overlay",
     "Overview",
+    "PatchMap",
     "Patches",
     "Piece",
     "Probe",
     "Record",
     "Region",
     "Reply",
+    "Reweigh",
     "Row",
     "Run",
     "Sample",
@@ -100,7 +107,9 @@ __all__ = [
     "Task",
     "Trace",
     "UsageError",
+    "Values",
     "View",
+    "Write",
     "ask",
     "evaluate",
     "hookimpl",
@@ -109,6 +118,7 @@ __all__ = [
     "load_model",
     "load_run",
     "parse_flow",
+    "parse_range",
     "read_json",
     "read_table",
     "read_text",
@@ -118,6 +128,15 @@ __all__ = [
     "token_group",
     "without_reasoning",
 ]
+
+
+def _render(shown: object) -> str | None:
+    from flowbench.report.notebook import render
+
+    return render(shown)
+
+
+render_with(_render)
 
 
 def __getattr__(name: str) -> Any:

@@ -29,4 +29,4 @@ def gpu_model(folder, dtype="float32", *, spread=False, **settings):
     with pretend_gpus.PretendGpus() if spread else a_gpu() as pretence:
         place = pretend_gpus.spread if spread else pretend_gpus.on_one_gpu
         module = place(module) if pretence else module.to(DEVICE)
-        yield flowbench.Model(module, processor, checkpoint, **settings), pretence
+        yield flowbench.Model(module, processor, checkpoint, **settings).variant(), pretence

@@ -13,9 +13,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-def test_the_option_tables_are_up_to_date():
-    sections = runpy.run_path(str(ROOT / "docs/generate.py"))["sections"]()
-    assert (ROOT / "docs/options.md").read_text() == "\n".join(sections), "run `make docs`"
+def test_the_generated_pages_are_up_to_date():
+    for page, sections in runpy.run_path(str(ROOT / "docs/generate.py"))["PAGES"].items():
+        assert (ROOT / "docs" / page).read_text() == "\n".join(sections()), "run `make docs`"
 
 
 @each_page

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 
 from flowbench.engine.kernels import KeyValues, attention_bias, fused_attention
 
@@ -48,6 +49,20 @@ class Segment(NamedTuple):
     causal: bool = False
     """Whether row i sees the keys 0 to i. It takes the place of a mask."""
 
+    def of_branch(self, branch: int, n_branches: int, rows: slice | Tensor) -> "Segment | None":
+        """What one of the branches reads of it, if anything, with the mask of these rows."""
+        readers = range(n_branches)[self.branches]
+        if branch not in readers:
+            return None
+        reader = branch - readers.start
+        slot = reader * len(self.stored.keys) // len(readers)
+        stored = KeyValues(*(tensor[slot : slot + 1] for tensor in self.stored))
+        if self.mask is None:
+            return Segment(ALL, stored)
+        visible = self.mask.visible.to(stored.keys.device)
+        visible = visible[reader : reader + 1] if len(visible) > 1 else visible
+        return Segment(ALL, stored, Mask(visible[:, :, rows] if visible.shape[2] > 1 else visible))
+
 
 def attend(
     query: Tensor, segments: Sequence[Segment], scale: float, *, may_see_nothing: bool = True
@@ -79,17 +94,39 @@ def attend(
     return output
 
 
-def weights(
-    query: Tensor, segments: Sequence[Segment], scale: float, *, may_see_nothing: bool = True
-) -> Tensor:
-    """One branch's weights [heads, rows, keys of all segments], computed in float32."""
+def attend_differentiably(query: Tensor, segments: Sequence[Segment], scale: float) -> Tensor:
+    """`attend` for one branch, through joined keys: the kernels' log-sum-exp has no gradient."""
+    _, heads, n_rows, _ = query.shape
+    keys, values = (
+        torch.cat(column, dim=2).repeat_interleave(heads // column[0].shape[1], dim=1)
+        for column in zip(*(segment.stored for segment in segments), strict=True)
+    )
+    flags = [
+        query.new_ones((1, 1, 1, s.stored.keys.shape[2]), dtype=torch.bool)
+        if s.mask is None
+        else s.mask.visible.to(query.device)
+        for s in segments
+    ]
+    shape = 1, max(flag.shape[1] for flag in flags), n_rows, -1
+    visible = torch.cat([flag.expand(shape) for flag in flags], dim=-1)
+    sees_any = visible.any(dim=-1, keepdim=True)
+    output = scaled_dot_product_attention(query, keys, values, visible | ~sees_any, scale=scale)
+    return (output * sees_any).transpose(1, 2)
+
+
+def scores(query: Tensor, segments: Sequence[Segment], scale: float) -> Tensor:
+    """One branch's scores [heads, rows, keys of all segments] in float32. Hidden keys have -inf."""
     scaled, by_segment = query[0].float() * scale, []
     for segment in segments:
-        scores = _by_key_head(scaled, segment.stored.keys[0].float().mT)
+        products = by_key_head(scaled, segment.stored.keys[0].float().mT)
         if segment.mask is not None:
-            scores = scores.where(segment.mask.visible[0].to(scores.device), -torch.inf)
-        by_segment.append(scores)
-    scores = torch.cat(by_segment, dim=-1)
+            products = products.where(segment.mask.visible[0].to(query.device), -torch.inf)
+        by_segment.append(products)
+    return torch.cat(by_segment, dim=-1)
+
+
+def softmax(scores: Tensor, *, may_see_nothing: bool = True) -> Tensor:
+    """The weights. A row that sees no key gets zeros."""
     if not may_see_nothing:
         return scores.softmax(dim=-1)
     sees_nothing = scores.amax(dim=-1, keepdim=True) == -torch.inf
@@ -100,7 +137,7 @@ def mix(weights: Tensor, segments: Sequence[Segment]) -> Tensor:
     """One branch's output [1, rows, heads, width]: the values, summed by `weights`."""
     all_values = [segment.stored.values[0] for segment in segments]
     shares = torch.split(weights, [values.shape[1] for values in all_values], dim=-1)
-    sums = [_by_key_head(s, values.float()) for s, values in zip(shares, all_values, strict=True)]
+    sums = [by_key_head(s, values.float()) for s, values in zip(shares, all_values, strict=True)]
     return sum(sums[1:], sums[0]).transpose(0, 1)[None].to(all_values[0].dtype)
 
 
@@ -128,7 +165,7 @@ def _sees_any(query: Tensor, segments: Sequence[Segment]) -> Tensor:
     return sees_any
 
 
-def _by_key_head(rows: Tensor, matrices: Tensor) -> Tensor:
+def by_key_head(rows: Tensor, matrices: Tensor) -> Tensor:
     """[heads, rows, n] @ [key heads, n, m], with the heads of one group in one product."""
     heads, n_rows, width = rows.shape
     return (rows.reshape(len(matrices), -1, width) @ matrices).view(heads, n_rows, -1)

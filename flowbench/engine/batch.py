@@ -1,15 +1,33 @@
-"""Branches that go through the layers together, with their cuts and the keys that they have."""
+"""Branches that go through the layers together, with their edits and the keys that they have."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TypeVar, cast
 
 import torch
+from torch import Tensor
 
 from flowbench.engine.branch import Branch
 from flowbench.engine.cache import KVCache
+from flowbench.engine.changes import Change
 from flowbench.engine.cross import CrossPictures
 from flowbench.engine.cuts import CutTable
 from flowbench.engine.decoder import Decoder
 from flowbench.engine.devices import upload
+
+Kind = TypeVar("Kind", bound=Change)
+
+
+class Owners:
+    """For each entry of a layer's input, the branch of the batch whose edit it takes."""
+
+    def __init__(self, indices: Sequence[int], device: torch.device) -> None:
+        self.indices, self._device = list(indices), device
+
+    @cached_property
+    def on_device(self) -> Tensor:
+        return upload(self.indices, self._device)
 
 
 class Batch:
@@ -30,18 +48,31 @@ class Batch:
     ) -> None:
         self.decoder = decoder
         self.cuts = CutTable(decoder, branches)
-        self.cuts_of = torch.arange(len(branches), device=decoder.device)
-        """For each branch that is left, its index in `cuts`."""
-        owners = branches[: len(starts)]
-        inherited = [b.spans_before(start) for b, start in zip(owners, starts, strict=True)]
+        self.owners = Owners(range(len(branches)), decoder.device)
+        self._changes: dict[tuple[type, int], dict[int, list[Change]]] = defaultdict(dict)
+        for index, branch in enumerate(branches):
+            for change in branch.edit:
+                for layer in change.layers:
+                    self._changes[type(change), layer].setdefault(index, []).append(change)
+        heirs = branches[: len(starts)]
+        inherited = [b.spans_before(start) for b, start in zip(heirs, starts, strict=True)]
         self.cache = KVCache(inherited, decoder.device, room, absorb=absorb)
-        pictures = [branch.feed.cross for branch in owners if branch.feed.cross]
-        projected = [b.prefill.cross for b in owners if b.prefill and b.prefill.cross]
+        pictures = [branch.feed.cross for branch in heirs if branch.feed.cross]
+        projected = [b.prefill.cross for b in heirs if b.prefill and b.prefill.cross]
         self.cross = CrossPictures(pictures, projected) if pictures else None
+
+    def changes(
+        self, kind: type[Kind], layer: int, owners: Owners
+    ) -> Iterator[tuple[int, Sequence[Kind]]]:
+        """Each entry that has changes of this kind in the layer, with those in their order."""
+        if by_branch := self._changes.get((kind, layer)):
+            for entry, branch in enumerate(owners.indices):
+                if branch in by_branch:
+                    yield entry, cast("list[Kind]", by_branch[branch])
 
     def select(self, branches: Sequence[int]) -> None:
         """Keep these branches, in this order."""
-        self.cuts_of = self.cuts_of[upload(branches, self.decoder.device)]
+        self.owners = Owners([self.owners.indices[b] for b in branches], self.decoder.device)
         self.cache.select(branches)
         if self.cross is not None:
             self.cross.select(branches)

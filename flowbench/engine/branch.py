@@ -1,5 +1,6 @@
 """What a pass over a prompt leaves behind, and the edited runs that branch off from it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from flowbench.engine.cache import Span
-from flowbench.engine.edits import Cut, Edit
+from flowbench.engine.changes import Change
 from flowbench.engine.feed import Feed
 
 
@@ -42,7 +43,7 @@ class Branch:
 
     feed: Feed
     prefill: Prefill | None
-    edit: Edit = ()
+    edit: Sequence[Change] = ()
     matching_rows: int | None = None
     """How many of the prefill's rows have this feed's input, if not all."""
 
@@ -52,7 +53,7 @@ class Branch:
     @cached_property
     def first_changed(self) -> int | None:
         """The first row, other than *last*, that the edit can change. Answer rows count."""
-        rows = [self._first_changed(cut) for cut in self.edit]
+        rows = [change.first_row(self.block_start) for change in self.edit]
         return min((row for row in rows if row is not None), default=None)
 
     @cached_property
@@ -65,9 +66,7 @@ class Branch:
     @cached_property
     def two_streams(self) -> bool:
         """Whether a row is treated differently while it is last, and so must be computed twice."""
-        final = len(self) - 1
-        groups = (group for cut in self.edit for group in (cut.source, cut.target))
-        return any(not group.last == group.answer == group.slots[final] for group in groups)
+        return any(change.singles_out_last for change in self.edit)
 
     def spans_before(self, row: int) -> list[Span]:
         """The prefill's keys of the rows before this one."""
@@ -80,16 +79,3 @@ class Branch:
         if blocks is None or row >= len(blocks) or blocks[row] < 0:
             return row
         return int((blocks == blocks[row]).argmax())
-
-    def _first_changed(self, cut: Cut) -> int | None:
-        keys, rows = cut.source.positions, cut.target.positions
-        if len(cut.source.cross):
-            first_key = 0
-        elif len(keys) or cut.source.answer:
-            first_key = self.block_start(int(keys[0])) if len(keys) else len(self)
-        else:
-            return None
-        rows = rows[rows >= first_key]
-        if len(rows):
-            return int(rows[0])
-        return len(self) if cut.target.answer else None

@@ -9,12 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from flowbench.engine.attention import ALL
 from flowbench.engine.devices import upload
 from flowbench.engine.kernels import KeyValues
-from flowbench.engine.rows import PADDING
+from flowbench.engine.rows import PADDING, Places
 
 SHORT = 256
 """Copying a span of up to so many rows costs less than reading it as a segment of its own."""
@@ -67,15 +66,10 @@ class SharedKeys:
         self._slab, self._slots = spans[0].slab, slice(spans[0].slot, spans[-1].slot + 1)
         if len({(span.start, span.stop) for span in spans}) == 1:
             spans = spans[:1]
-        self.start = min(span.start for span in spans)
-        self.stops = np.array([span.stop for span in spans])
-        """[branches or 1]: the position after each branch's last key."""
-        self.padded = len({span.n_rows for span in spans}) > 1
-        self.at = upload(_positions(spans), device)
-        """[branches or 1, keys]: each key's position."""
+        self.places = Places.of(_positions(spans), device)
 
     def read(self, layer: int) -> KeyValues:
-        return self._slab.read(layer, self._slots, self.at.shape[1])
+        return self._slab.read(layer, self._slots, len(self.places))
 
 
 def shared_keys(spans: Sequence[Span | None], device: torch.device) -> list[SharedKeys]:
@@ -115,20 +109,18 @@ class KVCache:
         positions = [_positions(spans) for spans in absorbed]
         self.length = sum(table.shape[1] for table in positions)
         """How much of the tail is filled."""
-        self.padded = any((table == PADDING).any() for table in positions)
-        self.start = min((int(table.min()) for table in positions), default=PADDING)
-        """The lowest position in the tail."""
         positions.append(np.full((len(inherited), room), PADDING))
-        self.at = upload(np.hstack(positions), device)
-        """[branches, capacity]: the position of each key of the tail."""
+        self.host_at = np.hstack(positions)
+        """[branches, capacity]: the position of each key of the tail. `at` is on the device."""
+        self.at = upload(self.host_at, device)
         self.tail = Slab()
         self._copy_in(absorbed)
 
-    def reserve(self, at: Tensor, start: int, *, padded: bool) -> None:
-        """Make room for rows at these positions. Each layer then fills it with `write`."""
-        self.at[:, self.length : self.length + at.shape[1]] = at
-        self.length += at.shape[1]
-        self.start, self.padded = min(self.start, start), self.padded or padded
+    def reserve(self, rows: Places) -> Places:
+        """Make room for these rows, which each layer then fills. Returns the tail's places."""
+        new = slice(self.length, self.length + rows.at.shape[1])
+        self.at[:, new], self.host_at[:, new], self.length = rows.at, rows.host_at, new.stop
+        return Places(self.at[:, : self.length], self.host_at[:, : self.length], rows.n_probes)
 
     def write(self, layer: int, new: KeyValues) -> KeyValues:
         """Put the reserved rows' keys into the tail, and return its filled part."""
@@ -147,7 +139,7 @@ class KVCache:
         self._in_place = [[spans[branch] for branch in branches] for spans in self._in_place]
         self.shared = self._shared_keys()
         index = upload(branches, self._device)
-        self.at = self.at[index]
+        self.at, self.host_at = self.at[index], self.host_at[list(branches)]
         for layer in self.tail.layers:
             filled = self.tail.read(layer, ALL, self.length)
             kept = KeyValues(*(tensor[index.to(tensor.device)] for tensor in filled))

@@ -7,34 +7,24 @@ import torch
 from torch import Tensor
 
 from flowbench.engine.branch import Branch
+from flowbench.engine.changes import Hiding
 from flowbench.engine.decoder import Decoder
 from flowbench.engine.devices import upload
-from flowbench.engine.edits import Cut, Group
+from flowbench.engine.groups import Group
 from flowbench.engine.rows import PADDING, Places
-
-
-def acting_layers(cut: Cut, decoder: Decoder) -> list[int]:
-    """The layers in which the cut has anything to remove."""
-    if not cut.target.row_slots.any():
-        return []
-    has_keys = {False: cut.source.row_slots.any(), True: len(cut.source.cross) > 0}
-    return [
-        layer
-        for layer, kind in enumerate(decoder.kinds)
-        if has_keys[kind.cross] and (cut.layers is None or layer in cut.layers)
-    ]
 
 
 class CutTable:
     """Its axes are [branches, cuts]. A branch with fewer cuts is padded with empty ones."""
 
     def __init__(self, decoder: Decoder, branches: Sequence[Branch]) -> None:
+        by_branch = [[cut for cut in b.edit if isinstance(cut, Hiding)] for b in branches]
         cuts = [
             ((index, number), cut)
-            for index, branch in enumerate(branches)
-            for number, cut in enumerate(branch.edit)
+            for index, own in enumerate(by_branch)
+            for number, cut in enumerate(own)
         ]
-        shape = len(branches), max(len(branch.edit) for branch in branches)
+        shape = len(branches), max(map(len, by_branch))
         n_slots = max((len(cut.source.slots) for _, cut in cuts), default=0)
         by_head = any(cut.heads is not None for _, cut in cuts)
         source, target = np.zeros((2, *shape, n_slots), dtype=bool)
@@ -46,7 +36,7 @@ class CutTable:
             source[entry][: len(cut.source.slots)] = cut.source.slots
             target[entry][: len(cut.target.slots)] = cut.target.slots
             heads[entry][slice(None) if cut.heads is None else list(cut.heads)] = True
-            self._acts[entry][acting_layers(cut, decoder)] = True
+            self._acts[entry][list(cut.layers)] = True
             self._source_extent[entry] = _extent(cut.source)
             self._hides_self[entry] = (cut.source.row_slots & cut.target.row_slots).any()
         lengths = [len(branch) for branch in branches]
@@ -54,7 +44,7 @@ class CutTable:
             upload(table, decoder.device) for table in (source, target, heads, self._acts, lengths)
         )
 
-    def acting(self, layer: int, start: int = 0, stop: int = PADDING) -> tuple[int, ...]:
+    def acting(self, layer: int, start: int, stop: int) -> tuple[int, ...]:
         """The numbers of the cuts that may hide a key at the positions `start` to `stop`."""
         if not self._acts.size:
             return ()
@@ -75,9 +65,9 @@ class CutTable:
         lengths = self._lengths[branches, None]
         return torch.where(places.is_probe, lengths + 1, torch.minimum(places.at, lengths))
 
-    def cross_slots(self, keys: Tensor, branches: Tensor) -> Tensor:
-        """The same for cross-attention keys, by their indices [branches or 1, keys]."""
-        return self._lengths[branches, None] + 2 + keys
+    def cross_slots(self, keys: Places, branches: Tensor) -> Tensor:
+        """The same for cross-attention keys, whose positions are their indices."""
+        return self._lengths[branches, None] + 2 + keys.at
 
     def spared(
         self, layer: int, number: int, branches: Tensor, row_slots: Tensor, key_slots: Tensor

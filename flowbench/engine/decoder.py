@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -11,7 +11,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import AttentionInterface, AttentionMaskInterface
+from transformers import AttentionInterface
 
 from flowbench.engine.devices import upload
 from flowbench.engine.feed import Feed
@@ -39,16 +39,14 @@ def _attention(
     key: Tensor,
     value: Tensor,
     attention_mask: Tensor | None,
-    flowbench_attend: AttentionFunction | None = None,
+    flowbench_attend: AttentionFunction,
     **settings: Any,
 ) -> Any:
-    if flowbench_attend is None:  # someone else's call, such as `generate`
-        return AttentionInterface()["sdpa"](module, query, key, value, attention_mask, **settings)
     return flowbench_attend(query, KeyValues(key, value), settings), None
 
 
+# With no mask function of this name, the stock model builds no masks.
 AttentionInterface.register("flowbench", _attention)
-AttentionMaskInterface.register("flowbench", AttentionMaskInterface()["sdpa"])
 
 
 class Unsupported(Exception):
@@ -65,6 +63,22 @@ class LayerKind:
 
     cross: bool = False
     window: int | None = None
+
+
+@contextmanager
+def borrowed(language_config: Any, module: Any, attention: str) -> Iterator[None]:
+    """Run a module for inference, with this attention function, and leave it as it was."""
+    owners_attention = language_config._attn_implementation
+    training = [part for part in module.modules() if part.training] if module.training else []
+    language_config._attn_implementation = attention
+    try:
+        for part in training:
+            part.training = False
+        yield
+    finally:
+        language_config._attn_implementation = owners_attention
+        for part in training:
+            part.training = True
 
 
 def guarded(
@@ -112,15 +126,14 @@ class Decoder:
         self.hidden_size: int = config.hidden_size
         by_type = "layer_type" in inspect.signature(self.stock.rotary_emb.forward).parameters
         self._rotary_types = [(kind,) for kind in config.layer_types] if by_type else None
-        width = getattr(config, "head_dim", None) or config.hidden_size // self.heads
-        head_bytes = self.depth * width * self.dtype.itemsize
+        self.head_width: int = getattr(config, "head_dim", None) or config.hidden_size // self.heads
+        head_bytes = self.depth * self.head_width * self.dtype.itemsize
         self.cache_bytes: int = 2 * getattr(config, "num_key_value_heads", self.heads) * head_bytes
         """The size of one row's keys and values in all layers."""
         self.query_bytes: int = self.heads * head_bytes
         """The size of one row's queries in all layers."""
         self.row_bytes: int = 4 * (3 * config.intermediate_size + 8 * config.hidden_size)
         """The size of one row's working tensors in a layer."""
-        model.set_attn_implementation({"text_config": "flowbench"})
         self.kinds = self._layer_kinds(cross_layers)
 
     @property
@@ -153,7 +166,7 @@ class Decoder:
         with (
             self.stock.register_forward_pre_hook(at_decoder, with_kwargs=True),
             self.stock.rotary_emb.register_forward_pre_hook(at_rotary, with_kwargs=True),
-            self.products,
+            self._running(self.model),
             suppress(_FrontEndDone),
         ):
             self.model(**self.to_device(inputs), use_cache=False)
@@ -190,7 +203,7 @@ class Decoder:
         self, layer: int, states: Tensor, rotary: Any, attend: AttentionFunction, **arguments: Any
     ) -> Tensor:
         """[branches, rows, hidden] through one stock layer."""
-        with self.products:
+        with self._running(self.layers[layer]):
             output: Tensor = self.layers[layer](
                 states,
                 attention_mask=None,
@@ -217,6 +230,11 @@ class Decoder:
         if self.device.type == "cpu":
             step = min(step, 256, max(64, self.head.in_features // 6))
         return (slice(first, first + step) for first in range(0, n_rows, step))
+
+    @contextmanager
+    def _running(self, module: Any) -> Iterator[None]:
+        with borrowed(self.stock.config, module, "flowbench"), self.products:
+            yield
 
     @torch.no_grad()
     def _layer_kinds(self, cross_layers: Collection[int]) -> list[LayerKind]:

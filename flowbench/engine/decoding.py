@@ -125,11 +125,9 @@ class Stream:
         seated = tokens.to(self._decoder.device)[self._occupants_on_device]
         shape = len(seated), 1 + self._n_probes
         rows = Rows(
-            Places.of(self._at.expand(shape), self._n_probes),
+            Places(self._at.expand(shape), np.broadcast_to(self._host_at, shape), self._n_probes),
             self._decoder.embed(seated)[:, None].expand(*shape, -1),
             self._positions.expand(*self._position_axes, *shape),
-            np.broadcast_to(self._host_at, shape),
-            self._n_probes,
         )
         self._run(rows)
         self._host_at, self._at = self._host_at + 1, self._at + 1

@@ -4,19 +4,15 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import reduce
 from operator import and_
-from typing import TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from flowbench.engine.attention import ALL, Mask
-from flowbench.engine.batch import Batch
+from flowbench.engine.batch import Batch, Owners
 from flowbench.engine.cache import SharedKeys
 from flowbench.engine.rows import PADDING, Places, Rows
-
-Table = TypeVar("Table", Tensor, NDArray[np.int64])
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,27 +21,21 @@ class KeySet:
 
     branches: slice
     places: Places
-    start: int
-    stop: int
-    """All of its keys stand at the positions `start` to `stop`."""
-    padded: bool
     precedes_rows: bool
     """Whether order alone hides none of them from any row."""
     ends_in_rows: bool = False
     """Whether its last keys are the rows' own."""
 
     @classmethod
-    def shared(cls, keys: SharedKeys, rows: Rows) -> "KeySet":
-        first_rows = _of_branches(rows.host_at, keys.branches).min(axis=1)
-        precedes = bool((keys.stops <= first_rows).all())
-        stop = int(keys.stops.max())
-        return cls(keys.branches, Places.of(keys.at), keys.start, stop, keys.padded, precedes)
+    def shared(cls, keys: SharedKeys, rows: Places) -> "KeySet":
+        at = keys.places.host_at
+        final_keys = np.where(at == PADDING, -1, at).max(axis=1)
+        first_rows = rows.part(keys.branches, ALL).host_at.min(axis=1)
+        return cls(keys.branches, keys.places, bool((final_keys < first_rows).all()))
 
     @classmethod
-    def own(cls, rows: Rows, at: Tensor, start: int, padded: bool) -> "KeySet":
-        """The keys at the positions `at`, which end in those of the rows."""
-        alone = len(rows) == 1 and not rows.n_probes
-        return cls(ALL, Places.of(at, rows.n_probes), start, PADDING, padded, alone, True)
+    def own(cls, keys: Places, rows: Places) -> "KeySet":
+        return cls(ALL, keys, len(rows) == 1 and not rows.n_probes, ends_in_rows=True)
 
 
 class Masks:
@@ -53,7 +43,6 @@ class Masks:
 
     def __init__(self, batch: Batch, rows: Rows) -> None:
         self._batch, self._rows = batch, rows
-        self._end = int(rows.host_at[rows.host_at != PADDING].max()) + 1
         self._latest: dict[Hashable, tuple[object, Mask | None]] = {}
 
     @property
@@ -63,9 +52,9 @@ class Masks:
 
     def is_causal(self, layer: int, keys: KeySet) -> bool:
         """Whether the keys are just the rows' own, and only their order hides any."""
-        rows = self._rows
+        rows = self._rows.places
         plain = not rows.n_probes and self.looks_back and self._window(layer) is None
-        only_rows = keys.ends_in_rows and keys.places.at.shape[1] == len(rows)
+        only_rows = keys.ends_in_rows and len(keys.places) == len(rows)
         return plain and only_rows and not self._cuts(layer, keys)
 
     def varies_by_row(self, layer: int, keys: KeySet) -> bool:
@@ -74,44 +63,35 @@ class Masks:
             return True
         return self._window(layer) is not None or not keys.precedes_rows
 
-    def mask(
-        self, layer: int, keys: KeySet, rows: slice = ALL, cuts_of: Tensor | None = None
-    ) -> Mask | None:
-        """For some or all rows. `cuts_of` names, for each branch, the one whose cuts it takes."""
+    def mask(self, layer: int, keys: KeySet, rows: slice, owners: Owners) -> Mask | None:
+        """For these rows. None if they see every key."""
         cuts = self._cuts(layer, keys)
-        if cuts and cuts_of is not None:
-            return self._build(layer, keys, rows, cuts_of)
-        owner = self._batch.decoder.kinds[layer], keys
-        request = rows, self._batch.cuts.signature(layer) if cuts else None
-        if owner not in self._latest or self._latest[owner][0] != request:
-            self._latest[owner] = request, self._build(layer, keys, rows, self._batch.cuts_of)
-        return self._latest[owner][1]
+        holder = self._batch.decoder.kinds[layer], keys
+        request = rows, (self._batch.cuts.signature(layer), owners.indices) if cuts else None
+        if holder not in self._latest or self._latest[holder][0] != request:
+            self._latest[holder] = request, self._build(layer, keys, rows, owners)
+        return self._latest[holder][1]
 
     def _window(self, layer: int) -> int | None:
         window = self._batch.decoder.kinds[layer].window
-        return window if window is not None and window < self._end else None
+        return window if window is not None and window < self._rows.places.extent[1] else None
 
     def _cuts(self, layer: int, keys: KeySet) -> tuple[int, ...]:
-        return self._batch.cuts.acting(layer, keys.start, keys.stop)
+        return self._batch.cuts.acting(layer, *keys.places.extent)
 
-    def _build(self, layer: int, keys: KeySet, index: slice, cuts_of: Tensor) -> Mask | None:
-        table, all_rows = self._batch.cuts, self._rows.places
+    def _build(self, layer: int, keys: KeySet, index: slice, owners: Owners) -> Mask | None:
+        table, rows = self._batch.cuts, self._rows.places.part(keys.branches, index)
         pictures = self._batch.cross if self._batch.decoder.kinds[layer].cross else None
-        rows = Places(_of_branches(all_rows.at, keys.branches)[:, index], all_rows.is_probe[index])
         if pictures:
-            visible = pictures.visible(all_rows.at[:, index])
-            flags = [_of_branches(visible, keys.branches)[..., : keys.places.at.shape[1]]]
+            visible = pictures.visible(self._rows.places.at[:, index])[..., : len(keys.places)]
+            flags = [visible[keys.branches] if len(visible) > 1 else visible]
         else:
             flags = self._by_position(layer, keys, rows, index)
         flags = [flag[:, None] for flag in flags]
         if numbers := self._cuts(layer, keys):
-            branches = cuts_of[keys.branches]
+            branches = owners.on_device[keys.branches]
             row_slots = table.slots(rows, branches)
-            key_slots = (
-                table.cross_slots(keys.places.at, branches)
-                if pictures
-                else table.slots(keys.places, branches)
-            )
+            key_slots = (table.cross_slots if pictures else table.slots)(keys.places, branches)
             flags += [table.spared(layer, n, branches, row_slots, key_slots) for n in numbers]
         return Mask(reduce(and_, flags)) if flags else None
 
@@ -122,22 +102,16 @@ class Masks:
         if not keys.precedes_rows:
             is_probe = rows.is_probe[:, None]
             in_order = key_at <= row_at - is_probe.long()
-            if keys.ends_in_rows and self._rows.n_probes:
-                in_order = torch.where(
-                    keys.places.is_probe, is_probe & (key_at == row_at), in_order
-                )
+            if keys.places.n_probes:
+                itself = is_probe & (key_at == row_at)
+                in_order = torch.where(keys.places.is_probe, itself, in_order)
             if keys.ends_in_rows and (blocks := self._rows.blocks) is not None:
                 row_blocks = blocks[:, index, None]
                 together = (row_blocks == blocks[:, None, :]) & (row_blocks >= 0)
                 in_order[:, :, -blocks.shape[1] :] |= together
             flags.append(in_order)
-        elif keys.padded:
+        elif keys.places.padded:
             flags.append(key_at < PADDING)
         if (window := self._window(layer)) is not None:
             flags.append(key_at > row_at - window)
         return flags
-
-
-def _of_branches(table: Table, branches: slice) -> Table:
-    """A table with a first axis of 1 serves all branches."""
-    return table if len(table) == 1 else table[branches]

@@ -20,6 +20,11 @@ class OneDnnLinear(TorchFunctionMode):
         self._packed: dict[Tensor, Tensor] = {}
         self._room = PACKED_BYTES
 
+    def forget(self) -> None:
+        """Drop the packed copies, as the weights have changed."""
+        self._packed.clear()
+        self._room = PACKED_BYTES
+
     @staticmethod
     def suits(module: torch.nn.Module) -> bool:
         plain = (p.device.type == "cpu" and p.dtype == torch.float32 for p in module.parameters())

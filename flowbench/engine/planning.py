@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from flowbench.engine.branch import Branch
 from flowbench.engine.cache import SHORT, Slab
 from flowbench.engine.decoder import Decoder
-from flowbench.engine.passes import MASK_ROWS
+from flowbench.engine.layer_attention import MASK_ROWS
 
 MASK_BYTES = 12
 """For each row and key: the flags of a mask, and its bias."""
@@ -44,7 +44,7 @@ def plan(
 
 def working_bytes(decoder: Decoder, branch: Branch, n_rows: int, n_keys: int) -> int:
     """What one branch's rows need in a layer, their masks included."""
-    heads = decoder.heads if any(cut.heads is not None for cut in branch.edit) else 1
+    heads = decoder.heads if any(change.heads is not None for change in branch.edit) else 1
     masks = min(n_rows, MASK_ROWS) * n_keys * heads * MASK_BYTES if branch.edit else 0
     return n_rows * decoder.row_bytes + masks
 

@@ -9,7 +9,8 @@ from flowbench.engine.batch import Batch
 from flowbench.engine.branch import Branch, Prefill, Queries
 from flowbench.engine.cache import Span
 from flowbench.engine.decoder import Decoder, guarded
-from flowbench.engine.passes import LayerAttention, Pass
+from flowbench.engine.layer_attention import LayerAttention
+from flowbench.engine.passes import Pass
 from flowbench.engine.planning import plan, seating
 from flowbench.engine.precision import require_finite
 from flowbench.engine.rows import Rows, final_rows

@@ -2,7 +2,7 @@
 
 The definition takes one whole pass for each token, because the *last* row moves. Here the context
 (prompt and answer, with no row last) and one probe row for each token run side by side. Edits that
-have made the same cuts so far are one set of rows, which forks where they first differ.
+have done the same so far are one set of rows, which forks where they first differ.
 """
 
 from collections import defaultdict
@@ -12,17 +12,19 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from flowbench.engine.batch import Batch
+from flowbench.engine.batch import Batch, Owners
 from flowbench.engine.branch import Branch, Prefill
 from flowbench.engine.cache import SHORT, joined
-from flowbench.engine.cuts import acting_layers
+from flowbench.engine.changes import Change
 from flowbench.engine.decoder import Decoder
 from flowbench.engine.devices import upload
-from flowbench.engine.edits import Cut, Edit
 from flowbench.engine.passes import Pass
 from flowbench.engine.planning import working_bytes
 from flowbench.engine.prefill import prefill
 from flowbench.engine.rows import Rows
+
+Signature = tuple[tuple[Hashable, ...], ...]
+"""For each layer, a value that is equal for edits that do the same there."""
 
 
 class Replayed(NamedTuple):
@@ -33,33 +35,29 @@ class Replayed(NamedTuple):
 
 
 def replay(
-    decoder: Decoder, prompt: Prefill, tokens: Sequence[int], edits: Sequence[Edit]
+    decoder: Decoder, prompt: Prefill, tokens: Sequence[int], edits: Sequence[Sequence[Change]]
 ) -> Iterator[Replayed]:
     """The outcomes of all edits, in chunks that fit the memory budget."""
-    context = _with_answer(decoder, prompt, tokens[:-1])
+    context = with_answer(decoder, prompt, tokens[:-1])
     predicting = range(len(prompt) - 1, len(context))
-    branches = [Branch(prompt.feed, context, _acting(edit, decoder)) for edit in edits]
+    branches = [Branch(prompt.feed, context, edit) for edit in edits]
 
-    by_rows: dict[tuple[int, bool], list[int]] = defaultdict(list)
+    by_rows: dict[tuple[int, bool], dict[Signature, list[int]]] = defaultdict(dict)
     for index, branch in enumerate(branches):
-        if branch.first_changed is None:
-            by_rows[len(context), True].append(index)
-        else:
-            by_rows[min(branch.start, len(context)), branch.two_streams].append(index)
+        which_rows = len(context), True
+        if branch.first_changed is not None:
+            which_rows = min(branch.start, len(context)), branch.two_streams
+        by_rows[which_rows].setdefault(_signature(branch.edit, decoder.depth), []).append(index)
 
-    for (start, two_streams), indices in by_rows.items():
+    for (start, two_streams), alike in by_rows.items():
         probes = predicting if two_streams else ()
         rows = Rows.of([context.feed], [range(start, len(context))], [probes])
-        n_keys = len(context) + len(probes)
-        cost = max(working_bytes(decoder, branches[i], len(rows), n_keys) for i in indices)
-        for chunk in _chunks(decoder, branches, indices, decoder.branches_at_once(len(rows), cost)):
-            forward = Pass(Batch(decoder, [branches[index] for index in chunk], [start]), rows)
-            states, members = _fork_through(forward, [branches[index].edit for index in chunk])
-            outcomes = [[chunk[member] for member in outcome] for outcome in members]
-            yield Replayed(outcomes, states[:, -len(tokens) :])
+        distinct = {signature: branches[indices[0]] for signature, indices in alike.items()}
+        for signatures, states in _outcomes(decoder, distinct, rows, start):
+            yield Replayed([alike[own] for own in signatures], states[:, -len(tokens) :])
 
 
-def _with_answer(decoder: Decoder, prompt: Prefill, tokens: Sequence[int]) -> Prefill:
+def with_answer(decoder: Decoder, prompt: Prefill, tokens: Sequence[int]) -> Prefill:
     """The clean keys of the prompt and the tokens. A short question and they are one segment."""
     if not len(tokens):
         return prompt
@@ -70,46 +68,47 @@ def _with_answer(decoder: Decoder, prompt: Prefill, tokens: Sequence[int]) -> Pr
     return context
 
 
-def _acting(edit: Edit, decoder: Decoder) -> Edit:
-    """The edit's cuts, each with just the layers in which it removes something."""
-    cuts = (replace(cut, layers=set(acting_layers(cut, decoder))) for cut in edit)
-    return [cut for cut in cuts if cut.layers]
+def _signature(edit: Sequence[Change], depth: int) -> Signature:
+    by_layer: list[list[Hashable]] = [[] for _ in range(depth)]
+    for change in edit:
+        for layer in change.layers:
+            by_layer[layer].append(change.key(layer))
+    return tuple(map(tuple, by_layer))
 
 
-def _chunks(
-    decoder: Decoder, branches: Sequence[Branch], indices: list[int], size: int
-) -> Iterator[list[int]]:
-    """Edits that fork in the same layer stay together, and equal ones are never parted."""
-    alike: dict[Hashable, list[int]] = defaultdict(list)
-    for index in indices:
-        alike[tuple(_signatures(branches[index].edit, decoder.depth))].append(index)
-
-    def first_layer(group: list[int]) -> int:
-        return min((min(cut.layers or ()) for cut in branches[group[0]].edit), default=0)
-
-    groups = sorted(alike.values(), key=first_layer)
-    for first in range(0, len(groups), size):
-        yield [index for group in groups[first : first + size] for index in group]
+def _first_layer(signature: Signature) -> int:
+    """The plain model counts as 0, so that it goes with the first edits and rounds as they do."""
+    return next((layer for layer, keys in enumerate(signature) if keys), 0)
 
 
-def _signatures(edit: Edit, depth: int) -> list[Hashable]:
-    """For each layer, a value that is equal for edits that cut the same there."""
+def _outcomes(
+    decoder: Decoder, branches: dict[Signature, Branch], rows: Rows, start: int
+) -> Iterator[tuple[list[Signature], Tensor]]:
+    """The last layer's output for chunks of distinct edits, which all compute the same rows.
 
-    def name(cut: Cut) -> Hashable:
-        heads = None if cut.heads is None else frozenset(cut.heads)
-        return cut.source.slots.tobytes(), cut.target.slots.tobytes(), heads
+    The unedited rows go through each layer once. A chunk leaves them at its first edited layer.
+    """
+    signatures = sorted(branches, key=_first_layer)
+    n_keys = start + len(rows)
+    cost = max(working_bytes(decoder, branch, len(rows), n_keys) for branch in branches.values())
+    size = decoder.branches_at_once(len(rows), cost)
+    unedited, reached = rows.embeddings, 0
+    for chunk in (signatures[first : first + size] for first in range(0, len(signatures), size)):
+        forward = Pass(Batch(decoder, [branches[own] for own in chunk], [start]), rows)
+        for layer in range(reached, _first_layer(chunk[0])):
+            unedited = forward.layer(layer, unedited, owners=Owners([0], decoder.device))
+        reached = _first_layer(chunk[0])
+        order, states = _fork_through(forward, chunk, unedited, reached)
+        yield [chunk[index] for index in order], states
 
-    named = [(name(cut), cut.layers or ()) for cut in edit]
-    return [frozenset(key for key, layers in named if layer in layers) for layer in range(depth)]
 
-
-def _fork_through(forward: Pass, edits: Sequence[Edit]) -> tuple[Tensor, list[list[int]]]:
-    """The last layer's output for each distinct outcome, and the edits that have it."""
+def _fork_through(
+    forward: Pass, signatures: Sequence[Signature], states: Tensor, first_layer: int
+) -> tuple[list[int], Tensor]:
+    """Run the layers from this one on. Returns the edits' order, and their outputs in it."""
     decoder = forward.batch.decoder
-    signatures = [_signatures(edit, decoder.depth) for edit in edits]
-    members = [list(range(len(edits)))]
-    states = forward.rows.embeddings
-    for layer in range(decoder.depth):
+    members = [list(range(len(signatures)))]
+    for layer in range(first_layer, decoder.depth):
         forks: dict[tuple[int, Hashable], list[int]] = defaultdict(list)
         for parent, together in enumerate(members):
             for edit in together:
@@ -117,6 +116,6 @@ def _fork_through(forward: Pass, edits: Sequence[Edit]) -> tuple[Tensor, list[li
         members = list(forks.values())
         if len(members) > len(states):
             states = states[upload([parent for parent, _ in forks], states.device)]
-        representatives = upload([together[0] for together in members], decoder.device)
-        states = forward.layer(layer, states, cuts_of=representatives)
-    return states, members
+        representatives = Owners([together[0] for together in members], decoder.device)
+        states = forward.layer(layer, states, owners=representatives)
+    return [edit for [edit] in members], states

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -10,26 +11,67 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
+from flowbench.engine.changes import RowLabels
 from flowbench.engine.devices import upload
 from flowbench.engine.feed import Feed
+from flowbench.engine.groups import Group
 
 PADDING = 2**30
 """The position of a padding row or key: after every real one, so that no real row sees it."""
 
 
-class Places(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Places:
     """Where rows or keys stand in their prompts."""
 
     at: Tensor
     """[branches or 1, n]: the position, or `PADDING`."""
-    is_probe: Tensor
-    """[n]: a probe row sees the rows before its position, and itself. No other row sees it."""
+    host_at: NDArray[np.int64]
+    """The same on the host, to decide on masks and edits without waiting for the device."""
+    n_probes: int = 0
+    """The final ones are probe rows. Each sees earlier positions and itself; no other sees it."""
 
     @classmethod
-    def of(cls, at: Tensor, n_probes: int = 0) -> Self:
-        """The final `n_probes` are probe rows."""
-        n = at.shape[1]
-        return cls(at, torch.arange(n, device=at.device) >= n - n_probes)
+    def of(cls, host_at: NDArray[np.int64], device: torch.device, n_probes: int = 0) -> Self:
+        return cls(upload(host_at, device), host_at, n_probes)
+
+    def __len__(self) -> int:
+        return self.at.shape[1]
+
+    @cached_property
+    def is_probe(self) -> Tensor:
+        """[n]"""
+        return torch.arange(len(self), device=self.at.device) >= len(self) - self.n_probes
+
+    @cached_property
+    def extent(self) -> tuple[int, int]:
+        """The lowest position, and the one after the highest."""
+        real = self.host_at[self.host_at != PADDING]
+        return int(real.min()), int(real.max()) + 1
+
+    @cached_property
+    def padded(self) -> bool:
+        return bool((self.host_at == PADDING).any())
+
+    def part(self, branches: slice, rows: slice) -> "Places":
+        """Some branches' consecutive rows. A table for one branch serves all."""
+        index = branches if len(self.at) > 1 else slice(None), rows
+        _, stop, _ = rows.indices(len(self))
+        at = self.at[index]
+        n_probes = min(max(self.n_probes - (len(self) - stop), 0), at.shape[1])
+        return Places(at, self.host_at[index], n_probes)
+
+    def labels(self, branch: int, length: int) -> RowLabels:
+        """One branch's, for a prompt of this length."""
+        is_probe = np.arange(len(self)) >= len(self) - self.n_probes
+        return RowLabels(self.host_at[branch if len(self.at) > 1 else 0], is_probe, length)
+
+    def members(self, branch: int, group: Group) -> NDArray[np.intp]:
+        """The indices of a branch's rows that are in the group."""
+        rows = self.labels(branch, group.length)
+        return np.flatnonzero(
+            group.holds(rows.positions, rows.is_last) & (rows.positions != PADDING)
+        )
 
 
 @dataclass(frozen=True)
@@ -40,14 +82,11 @@ class Rows:
     embeddings: Tensor
     positions: Tensor
     """For the rotary embedding, with any axes of its own first."""
-    host_at: NDArray[np.int64]
-    """`places.at` on the host, to decide on masks without waiting for the device."""
-    n_probes: int = 0
     additions: dict[int, Tensor] = field(default_factory=dict)
     blocks: Tensor | None = None
 
     def __len__(self) -> int:
-        return self.embeddings.shape[1]
+        return len(self.places)
 
     @classmethod
     def of(
@@ -76,11 +115,9 @@ class Rows:
         ]
         blocks = [feed.blocks for feed in picked if feed.blocks is not None]
         return cls(
-            Places.of(at, n_probes),
+            Places(at, host_at, n_probes),
             torch.stack([feed.embeddings for feed in picked]),
             torch.stack([feed.positions for feed in picked], dim=-2),
-            host_at,
-            n_probes,
             {
                 layer: torch.stack([feed.additions[layer] for feed in picked])
                 for layer in picked[0].additions
@@ -91,7 +128,7 @@ class Rows:
 
 def final_rows(states: Tensor, rows: Rows) -> Tensor:
     """[branches, hidden]: of `states` [branches, rows, hidden], each branch's last real row."""
-    trailing_padding = (rows.host_at[:, ::-1] != PADDING).argmax(axis=1)
+    trailing_padding = (rows.places.host_at[:, ::-1] != PADDING).argmax(axis=1)
     if not trailing_padding.any():
         return states[:, -1].clone()
     index = upload([np.arange(len(states)), len(rows) - 1 - trailing_padding], states.device)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from flowbench.engine.edits import Group
+from flowbench.engine.groups import Group, indices
 from flowbench.errors import NotApplicable, UsageError
 from flowbench.inputs.options import unknown
+from flowbench.inputs.sample import Box, Region
+from flowbench.model.edits import Numbers, numbers
 
 if TYPE_CHECKING:
     from flowbench.model.trace import Trace
@@ -62,6 +65,47 @@ def named_group(trace: Trace, name: str) -> Group:
     return _selectors[name](trace)
 
 
+def region_group(trace: Trace, box: Box | None, frame: Numbers, media: int) -> Group:
+    """The patches that show a box, or anything, in some frames of a picture or a video."""
+    if not trace.clips:
+        raise NotApplicable("The sample has no picture.")
+    [media] = indices([media], len(trace.clips), "picture").tolist()
+    clip = trace.clips[media]
+    if box is not None and (len(box) != 4 or box[2] <= box[0] or box[3] <= box[1]):
+        raise UsageError(f"A box is (x1, y1, x2, y2) in pixels, with x1 < x2 and y1 < y2: {box}.")
+    if box is not None and max(box) <= 1 < min(clip.size):
+        raise UsageError(f"The box {box} lies within one pixel. Give it in pixels, not in shares.")
+    frames, patches = numbers(frame, len(clip.frames), "frame"), trace.patches
+    if box is not None:
+        regions = [Region(box, media, number) for number in frames]
+        return trace.patch_group(trace.scene.patches_on(regions, rings=0))
+    shows = (patches.frames[:, :1] <= frames) & (patches.frames[:, 1:] >= frames)
+    return trace.patch_group(shows.any(axis=1) & (patches.media == media))
+
+
+def phrase_group(trace: Trace, phrase: str) -> Group:
+    """The tokens of some whole words of the question, wherever they stand in it."""
+    pattern = rf"(?<!\w){re.escape(phrase.strip())}(?!\w)"
+    question = trace.sample.prompt.strip()
+    spans = [match.span() for match in re.finditer(pattern, question)] if phrase.strip() else []
+    if not spans:
+        raise NotApplicable(f"The question does not hold the words {phrase!r}.")
+    return _question_rows(trace, spans)
+
+
+def _question_rows(trace: Trace, spans: Iterable[tuple[int, int]]) -> Group:
+    """The tokens that hold these characters of the question."""
+    pieces = trace.model.pieces(trace.ids[trace.scene.length :])
+    offset = "".join(pieces).find(trace.sample.prompt.strip())
+    if offset < 0:
+        raise NotApplicable("The chat template does not put the question after the media.")
+    # A character that takes several tokens is spelt by the last of them, and belongs to them all.
+    ends = np.cumsum([len(piece) for piece in pieces]) - offset
+    starts = ends - [len(piece) for piece in pieces]
+    holds = [(np.maximum(ends, starts + 1) > first) & (starts < end) for first, end in spans]
+    return trace.rows(trace.scene.length + np.flatnonzero(np.any(holds, axis=0)))
+
+
 def _origin(select: Selector) -> str:
     """The same when a plugin file or a notebook's cell is run again."""
     return f"{select.__module__}.{select.__qualname__}"
@@ -77,8 +121,8 @@ def _patches(trace: Trace) -> Group:
 def _image(trace: Trace) -> Group:
     """the patches, and the layout tokens between them"""
     if trace.n_cross_keys:
-        return Group.of(len(trace), trace.n_cross_keys, cross=range(trace.n_cross_keys))
-    return trace.rows([position for span in trace.scene.layout.spans for position in span])
+        return trace.keys(range(trace.n_cross_keys))
+    return trace.keys([position for span in trace.scene.layout.spans for position in span])
 
 
 @token_group("text")
@@ -90,14 +134,7 @@ def _text(trace: Trace) -> Group:
 @token_group("question")
 def _question(trace: Trace) -> Group:
     """the sample's prompt, without the chat template"""
-    pieces = trace.model.pieces(trace.ids[trace.scene.length :])
-    question = trace.sample.prompt.strip()
-    start = "".join(pieces).find(question)
-    if start < 0:
-        raise NotApplicable("The chat template does not put the question after the media.")
-    ends = np.cumsum([len(piece) for piece in pieces])
-    first, final = np.searchsorted(ends, [start + 1, start + len(question)])
-    return trace.rows(trace.scene.length + np.arange(first, final + 1))
+    return _question_rows(trace, [(0, len(trace.sample.prompt.strip()))])
 
 
 @token_group("answer")

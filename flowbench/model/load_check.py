@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from flowbench.engine.branch import Branch
-from flowbench.engine.decoder import Decoder, Unsupported, guarded
+from flowbench.engine.changes import Hiding
+from flowbench.engine.decoder import Decoder, Unsupported, borrowed, guarded
 from flowbench.engine.decoding import Stream
-from flowbench.engine.edits import Cut, Group
+from flowbench.engine.groups import Group
 from flowbench.engine.precision import require_finite
 from flowbench.engine.prefill import prefill
 
@@ -30,7 +31,8 @@ def check_against_stock(decoder: Decoder, ids: Sequence[int]) -> None:
     feed = prefix.feed.followed_by(decoder.embed(prompt[n_shared:]))
     source = Group.of(len(feed), positions=range(len(feed))[hidden])
     target = Group.of(len(feed), positions=range(n_shared, len(feed)), answer=True, last=True)
-    edits = [(), [Cut(source, target)]]
+    layers = tuple(layer for layer, kind in enumerate(decoder.kinds) if not kind.cross)
+    edits = [(), [Hiding(source=source, target=target, layers=layers)]]
     stream = Stream(decoder, [Branch(feed, prefix, edit) for edit in edits], limit=1)
     stream.advance(torch.tensor([next_token] * 2))
     ours = require_finite(decoder.logits(stream.states))
@@ -55,5 +57,6 @@ def _stock_logits(decoder: Decoder, ids: Sequence[int], positions: Tensor, hidde
         "attention_mask": mask,
         "position_ids": torch.stack([positions] * 2, dim=-2),
     }
-    output = decoder.model(**decoder.to_device(inputs), use_cache=False, logits_to_keep=1)
+    with borrowed(decoder.stock.config, decoder.model, "sdpa"):
+        output = decoder.model(**decoder.to_device(inputs), use_cache=False, logits_to_keep=1)
     return require_finite(output.logits[:, -1])

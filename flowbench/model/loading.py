@@ -59,6 +59,7 @@ def load_module(checkpoint: Checkpoint, dtype: str, device: str) -> tuple[Any, A
         )
     if any(weight.is_meta for weight in module.parameters()):  # accelerate found no room for it
         raise MemoryError
+    module.requires_grad_(False)
     return to_mixed(module) if dtype == "mixed" else module, processor
 
 

@@ -1,7 +1,7 @@
 """A loaded model: it turns samples into traces, and traces into replies."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
@@ -15,6 +15,7 @@ from flowbench.engine.branch import Branch
 from flowbench.engine.decoder import Decoder, Unsupported
 from flowbench.engine.devices import to_numpy
 from flowbench.engine.memory import Budget
+from flowbench.engine.onednn import OneDnnLinear
 from flowbench.engine.prefill import prefill
 from flowbench.errors import UsageError
 from flowbench.inputs.sample import Sample
@@ -24,8 +25,9 @@ from flowbench.model.clock import Clock
 from flowbench.model.patch_features import read_features
 from flowbench.model.prefixes import Prefixes
 from flowbench.model.prompts import Prompter, scene_key
-from flowbench.model.replies import JointReply, Reply, compute_replies
+from flowbench.model.replies import JointReply, Reply, compute_replies, traces_of
 from flowbench.model.scenes import PixelChange, Prompt, Scene, encode_prompt
+from flowbench.model.state import hooks_state, users_hooks, weights_state
 from flowbench.model.trace import Trace
 
 
@@ -40,7 +42,7 @@ class Model:
         *,
         memory: float | None = None,
     ) -> None:
-        self.module, self.checkpoint = module.eval().requires_grad_(False), checkpoint
+        self.module, self.checkpoint = module, checkpoint
         self.adapter = checkpoint.adapter
         self.prompter = Prompter(self.adapter, processor, module.config)
         self.cross_layers = list(self.adapter.cross_layers(module.config))
@@ -60,6 +62,8 @@ class Model:
         )
         self.stop_tokens: set[int] = {token for token in stops if token is not None}
         self.clock = Clock.on(self.decoder.device)
+        self._watches, self._state = True, (weights_state(module), hooks_state(module))
+        self._replies: WeakKeyDictionary[Trace | JointReply, Reply] = WeakKeyDictionary()
         self.forget()
 
     @property
@@ -77,33 +81,68 @@ class Model:
         return "mixed" if self.decoder.mixed_products else plain
 
     def variant(self, *, seed: int | None = None, budget: Budget | None = None) -> Self:
-        """The same weights under other settings, with a clock of its own and no picture kept."""
+        """The same weights for one job, with settings and a clock of its own and no picture kept.
+
+        It takes it that nobody changes the weights or hooks during the job, and does not look.
+        """
+        self.state()
         other = copy.copy(self)
         other.seed = self.seed if seed is None else seed
         other.decoder = self.decoder.within(budget or self.decoder.budget)
         other.clock = Clock.on(self.decoder.device)
+        other._watches, other._replies = False, WeakKeyDictionary()
         other.forget()
         return other
 
     def forget(self) -> None:
-        """Drop what is kept of earlier pictures and replies, as after changing the weights."""
+        """Drop what is kept of earlier pictures, as after changing a file under the same name."""
         self._prefixes = Prefixes(self.decoder, self.adapter, self.clock)
-        self._replies: WeakKeyDictionary[Trace | JointReply, Reply] = WeakKeyDictionary()
+
+    def state(self) -> Hashable:
+        """Changes with the module's weights and hooks. What was kept before then is dropped."""
+        if self._watches:
+            weights, hooks = weights_state(self.module), hooks_state(self.module)
+            if weights != self._state[0] and isinstance(self.decoder.products, OneDnnLinear):
+                self.decoder.products.forget()
+            if (weights, hooks) != self._state:
+                self._state = weights, hooks
+                self.forget()
+        return self._state
+
+    def require_current(self, *traces: Trace) -> None:
+        """Refuse traces whose keys are another model's, or this one's before a change."""
+        state = self.state()
+        for trace in traces:
+            if trace.model.module is not self.module:
+                raise UsageError("These traces are from different models.")
+            if trace.state is not state and trace.state != state:
+                raise UsageError(
+                    "The model's weights or hooks have changed since this trace was made. "
+                    "Call `model.trace` again."
+                )
 
     def trace(self, samples: Sequence[Sample], pixels: PixelChange | None = None) -> list[Trace]:
         """The clean pass. Samples on the same media share the work up to the media's end.
 
         `pixels` changes the processor's pixel values before the vision tower sees them.
         """
+        if isinstance(samples, Sample):
+            raise UsageError("`trace` takes a list of samples: [trace] = model.trace([sample]).")
+        state = self.state()
+        if self._watches and users_hooks(self.module):  # a hook may do something else each time
+            self.forget()
         prompts, scenes = [], self._prefixes.scenes
         with self.clock("processor"):
             for sample in samples:
                 prompts.append(encode_prompt(self.prompter, sample, scenes.get(scene_key(sample))))
                 scenes[scene_key(sample)] = prompts[-1].scene
-        return self.read([p.with_pixels(pixels) for p in prompts] if pixels else prompts)
+        return self._read([p.with_pixels(pixels) for p in prompts] if pixels else prompts, state)
 
     def read(self, prompts: Sequence[Prompt]) -> list[Trace]:
         """`trace`, for samples that are encoded already."""
+        return self._read(prompts, self.state())
+
+    def _read(self, prompts: Sequence[Prompt], state: Hashable) -> list[Trace]:
         prefixes = self._prefixes.of([prompt.scene for prompt in prompts])
         with self.clock("prompt"), torch.no_grad():
             branches = [
@@ -112,7 +151,7 @@ class Model:
             ]
             prefills = prefill(self.decoder, branches, keep_queries=True)
         return [
-            Trace(self, *prompt, prefix, whole)
+            Trace(self, *prompt, prefix, whole, state)
             for prompt, prefix, whole in zip(prompts, prefixes, prefills, strict=True)
         ]
 
@@ -123,11 +162,24 @@ class Model:
     def replies(self, traces: Sequence[Trace | JointReply]) -> list[Reply]:
         """Each one's `reply`, decoded together."""
         new = [trace for trace in dict.fromkeys(traces) if trace not in self._replies]
+        if new:
+            self.require_current(*(trace for asker in new for trace in traces_of(asker)))
         self._replies.update(zip(new, compute_replies(new), strict=True))
         return [self._replies[trace] for trace in traces]
 
     def tokens(self, text: str) -> list[int]:
         return self.prompter.tokens(text)
+
+    def checked(self, tokens: Sequence[int], at_least: int = 1) -> list[int]:
+        """The tokens as a list, if they are enough ids of the vocabulary."""
+        given, size = np.asarray(tokens), self.decoder.head.out_features
+        are_ids = given.ndim == 1 and (not given.size or np.issubdtype(given.dtype, np.integer))
+        if not are_ids or len(given) < at_least or ((given < 0) | (given >= size)).any():
+            raise UsageError(
+                f"Tokens are a list of ids from 0 to {size - 1}, not {tokens!r:.60}. "
+                "`trace.tokens_of` spells a text."
+            )
+        return [int(token) for token in given]
 
     def spell(self, tokens: Sequence[int]) -> str:
         return self.prompter.spell(tokens)
@@ -148,6 +200,7 @@ class Model:
 
     def patch_features(self, sample: Sample) -> NDArray[np.float32]:
         """As `Trace.patch_features`, without running the language layers."""
+        self.state()
         scene = encode_prompt(self.prompter, sample).scene
         [feed] = vision.feeds(self.decoder, self.adapter, [scene.encoding])
         return read_features(feed, scene.layout.patches.position)
@@ -159,6 +212,8 @@ class Model:
 
         Gives each row's top token, its probability, and the probabilities of `tokens`.
         """
-        rows = torch.from_numpy(states).to(self.decoder.device, self.decoder.dtype)
+        self.state()
+        tokens = self.checked(tokens, at_least=0)
+        rows = torch.as_tensor(np.asarray(states)).to(self.decoder.device, self.decoder.dtype)
         top, probability, asked = readouts.lens(self.decoder, rows, tokens)
         return top.cpu().numpy(), to_numpy(probability), to_numpy(asked)

@@ -40,6 +40,10 @@ class JointReply:
         return self.traces[0].model.replies([self])[0]
 
 
+def traces_of(asker: Trace | JointReply) -> Sequence[Trace]:
+    return asker.traces if isinstance(asker, JointReply) else [asker]
+
+
 def compute_replies(askers: Sequence[Trace | JointReply]) -> list[Reply]:
     """Those that share a policy are decoded together."""
     replies: dict[int, Reply] = {}

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,19 +14,25 @@ from torch import Tensor
 
 from flowbench.engine import readouts
 from flowbench.engine.branch import Branch, Prefill
+from flowbench.engine.changes import Change
 from flowbench.engine.decoding import next_logits
 from flowbench.engine.devices import to_numpy
-from flowbench.engine.edits import Cut, Edit, Group
+from flowbench.engine.groups import Group, indices
 from flowbench.engine.policies import Contrastive, OnHost
 from flowbench.engine.prefill import prefill
+from flowbench.errors import UsageError
 from flowbench.inputs.geometry import Patches
 from flowbench.inputs.media import Clip
-from flowbench.inputs.sample import Sample
-from flowbench.model.groups import named_group, parse_flow
+from flowbench.inputs.sample import Box, Sample
+from flowbench.model import groups, reading
+from flowbench.model.binding import Binder, without_own_copies
+from flowbench.model.edits import AnyEdit, At, Edit, Numbers
 from flowbench.model.patch_features import read_features, with_features
 from flowbench.model.prompts import continued
 from flowbench.model.replies import JointReply, Reply
 from flowbench.model.scenes import PixelChange, Prompt, Scene
+from flowbench.model.values import Values
+from flowbench.results.display import PatchMap, Shown
 
 if TYPE_CHECKING:
     from flowbench.model.model import Model
@@ -34,7 +41,7 @@ Floats = NDArray[np.float32]
 
 
 @dataclass(eq=False, repr=False)
-class Trace:
+class Trace(Shown):
     """A prompt that the model has read. An edit gives a new trace and leaves this one as it is."""
 
     model: Model
@@ -45,9 +52,14 @@ class Trace:
     prefix: Prefill
     """The scene's keys. The model keeps them for other questions as long as a trace holds them."""
     prefill: Prefill
-    """The whole prompt's keys, before any cut."""
-    edit: Edit = ()
+    """The whole prompt's keys, before `edit`."""
+    state: Hashable
+    """The model's, when it computed those."""
+    edit: tuple[Change, ...] = ()
     _predicting_states: dict[tuple[int, ...], Tensor] = field(default_factory=dict, init=False)
+
+    def __repr__(self) -> str:
+        return f"<Trace {self.sample.id!r}: {len(self)} tokens, {len(self.edit)} edits>"
 
     def __len__(self) -> int:
         """The number of tokens in the prompt."""
@@ -63,7 +75,12 @@ class Trace:
 
     @property
     def branch(self) -> Branch:
-        return Branch(self.prefill.feed, self.prefill, self.edit)
+        return Branch(self.prefill.feed, self.prefill, without_own_copies(self.edit, self.prefill))
+
+    @property
+    def binder(self) -> Binder:
+        """Works out what edits and sites mean for this prompt."""
+        return Binder(self.model.decoder, self.rows(()), cache(self.group))
 
     @property
     def n_cross_keys(self) -> int:
@@ -78,24 +95,42 @@ class Trace:
 
     # Groups
 
-    def group(self, name: str) -> Group:
-        """One of `flowbench.GROUPS`."""
-        return named_group(self, name)
+    def group(
+        self,
+        name: str | None = None,
+        *,
+        box: Box | None = None,
+        frame: Numbers = None,
+        media: int | None = None,
+        phrase: str | None = None,
+    ) -> Group:
+        """The tokens of one of `flowbench.GROUPS`; of a `phrase` of the question; or the patches
+        that show a `box` in pixels, some frames, or one of the `media` (by default the first)."""
+        by_place = any(part is not None for part in (box, frame, media))
+        if (name is not None) + (phrase is not None) + by_place != 1:
+            raise UsageError("Give a group's name, or a phrase, or any of box, frame and media.")
+        if name is not None:
+            return groups.named_group(self, name)
+        if phrase is not None:
+            return groups.phrase_group(self, phrase)
+        return groups.region_group(self, box, frame, media or 0)
 
     def flow(self, text: str) -> tuple[Group, Group]:
         """The two groups of `SOURCE->TARGET`."""
-        ends = parse_flow(text)
+        ends = groups.parse_flow(text)
         return self.group(ends.source), self.group(ends.target)
 
     def rows(self, positions: ArrayLike, *, answer: bool = False, last: bool = False) -> Group:
         """The group of these prompt positions and, if asked, of the answer's rows and of last."""
-        return Group.of(len(self), self.n_cross_keys, positions=positions, answer=answer, last=last)
+        return self._group_of(positions=positions, answer=answer, last=last)
+
+    def keys(self, positions: ArrayLike) -> Group:
+        """The group of these keys: rows or, where the picture lies in them, cross-attention's."""
+        return self._group_of(cross=positions) if self.n_cross_keys else self.rows(positions)
 
     def patch_group(self, chosen: ArrayLike) -> Group:
         """The group of some patches, given by their indices or by a flag for each."""
-        if self.n_cross_keys:
-            return Group.of(len(self), self.n_cross_keys, cross=self._positions_of(chosen))
-        return self.rows(self._positions_of(chosen))
+        return self.keys(self._positions_of(chosen))
 
     def object_patches(self, rings: int = 0) -> NDArray[np.bool_]:
         """[patches]: those on the sample's object, and in so many rings around it."""
@@ -103,25 +138,27 @@ class Trace:
 
     # Edits
 
-    def cut(self, *cuts: Cut) -> Trace:
-        """This trace with these cuts too. Nothing is computed until something is read."""
-        return replace(self, edit=(*self.edit, *cuts))
+    def edited(self, *edits: AnyEdit) -> Trace:
+        """This trace with these edits too. Nothing is computed until something is read."""
+        return replace(self, edit=(*self.edit, *self.binder.edit(edits)))
+
+    cut = edited
 
     def replace_patches(self, chosen: ArrayLike, features: ArrayLike) -> Trace:
         """This trace with other features in some patches. Streams that are left out become 0.
 
         `features` is [hidden] or [streams, hidden] for all of them, or [patches, streams, hidden].
         """
-        positions = self._positions_of(chosen)
-        if not len(positions):
-            return self
-        branch = with_features(self.prefill, positions, features)
-        return replace(self, prefill=prefill(self.model.decoder, [branch])[0])
+        self.model.require_current(self)
+        branch = with_features(self.prefill, self._positions_of(chosen), features)
+        return replace(self, prefill=prefill(self.model.decoder, [branch])[0]) if branch else self
 
     def with_pixels(self, change: PixelChange) -> Trace:
         """This trace with a change to the processor's pixel values. The vision tower runs again."""
+        if self.prefill.feed.streams[0] is not self.prefix.feed.streams[0]:
+            raise UsageError("New pixels would undo `replace_patches`. Change the pixels first.")
         prompt = Prompt(self.sample, self.scene, self.text, self.ids)
-        return self.model.read([prompt.with_pixels(change)])[0].cut(*self.edit)
+        return self.model.read([prompt.with_pixels(change)])[0].edited(*self.edit)
 
     def ask(self, **changes: Any) -> Trace:
         """The clean trace of this sample with some fields changed, such as `prompt` or `media`."""
@@ -149,7 +186,7 @@ class Trace:
         A token must have at least `cutoff` times this trace's largest probability.
         """
         if not 0 < cutoff <= 1:
-            raise ValueError(f"The cutoff must be above 0 and at most 1, not {cutoff}.")
+            raise UsageError(f"The cutoff must be above 0 and at most 1, not {cutoff}.")
         return JointReply((self, other), Contrastive(strength, cutoff))
 
     def reply_with(self, other: Trace, choose: Callable[[Floats, Floats], int]) -> Reply:
@@ -166,6 +203,7 @@ class Trace:
 
     def next_logits(self) -> Floats:
         """[vocabulary]: the logits of the reply's first token."""
+        self.model.require_current(self)
         return to_numpy(next_logits(self.model.decoder, self.branch))
 
     def logprobs(self, tokens: Sequence[int], temperature: float = 1.0) -> Floats:
@@ -176,44 +214,107 @@ class Trace:
     def logprobs_under(
         self, edits: Sequence[Edit], tokens: Sequence[int], temperature: float = 1.0
     ) -> Floats:
-        """[edits, tokens], all in one replay. An edit that cuts nothing equals `()` exactly."""
-        self.model.prompter.check_length(len(self) + len(tokens) - 1)
-        edits = [(*self.edit, *edit) for edit in edits]
+        """[edits, tokens], all in one replay. An edit that does nothing equals `()` exactly."""
+        tokens = self._answer(tokens)
+        if not temperature > 0 or not len(edits):
+            raise UsageError("Give at least one edit, and a temperature above 0.")
+        binder = self.binder
+        bound = ((*self.edit, *binder.edit(edit)) for edit in edits)
+        acting = [without_own_copies(edit, self.prefill, tokens) for edit in bound]
         decoder = self.model.decoder
-        return to_numpy(readouts.logprobs(decoder, self.prefill, tokens, edits, temperature))
+        return to_numpy(readouts.logprobs(decoder, self.prefill, tokens, acting, temperature))
 
     def divergence(self, other: Trace, tokens: Sequence[int]) -> Floats:
         """[tokens]: KL(this || other) of the next token, at each position of a reply."""
-        first, second = self._predicting(tuple(tokens)), other._predicting(tuple(tokens))
+        self.model.require_current(other)
+        first, second = self._predicting(tokens), other._predicting(tokens)
         return to_numpy(readouts.divergence(self.model.decoder, first, second))
 
-    def attention(self, rows: Group, keys: Group) -> Floats:
+    def read(self, at: At, tokens: Sequence[int] = ()) -> Values:
+        """A site's values, after any writes to it. With `tokens`, for that answer too."""
+        return self._readout(at, tokens).whole()
+
+    def gradient(self, at: At, tokens: Sequence[int], contrast: int | None = None) -> Values:
+        """The gradient of the tokens' log-probability by a site's values.
+
+        With `contrast`, that of the last token's logit less this token's.
+        """
+        return self._readout(at, tokens, contrast).whole(gradient=True)
+
+    def scan(
+        self,
+        at: At,
+        tokens: Sequence[int] = (),
+        *,
+        gradient: bool = False,
+        contrast: int | None = None,
+    ) -> Iterator[Values]:
+        """`read` or `gradient`, in chunks that fit the memory budget. Gradients come backwards."""
+        return self._readout(at, tokens, contrast).chunks(gradient=gradient)
+
+    def attention(self, rows: Group | str, keys: Group | str) -> Floats:
         """[layers, rows, keys]: the prompt's weights, averaged over heads.
 
         Only the layers that have those keys count: for a cross-attention model, a few.
         """
-        return to_numpy(readouts.attention_weights(self.model.decoder, self.branch, rows, keys))
+        self.model.require_current(self)
+        return reading.mean_attention(self, self.binder.group(rows), self.binder.group(keys))
 
-    def attention_gradients(self, token: int, keys: Group) -> Floats:
+    def attention_map(self, rows: Group | str = "last", layers: Numbers = None) -> PatchMap:
+        """The rows' attention to each patch, averaged over them, the heads and the layers."""
+        return reading.attention_map(self, rows, layers)
+
+    def patch_map(self, values: ArrayLike, title: str = "") -> PatchMap:
+        """A number for each patch, which a notebook shows over the picture."""
+        if np.shape(values) != (len(self.patches),):
+            raise UsageError(f"Give {len(self.patches)} values, not an array {np.shape(values)}.")
+        return PatchMap(title, np.asarray(values, np.float32), self.patches, self.clips)
+
+    def attention_gradients(self, token: int, keys: Group | str) -> Floats:
         """[layers, heads, keys]: of a first token's log-probability, by the last row's weights."""
-        decoder = self.model.decoder
-        return to_numpy(readouts.attention_gradients(decoder, self.branch, token, keys))
+        at = At("weights", "last", keys=reading.in_the_prompt(self.binder.group(keys)))
+        return self.gradient(at, [token]).numpy()[:, 0]
 
     def hidden_states(self, positions: Sequence[int]) -> Iterator[Floats]:
         """Each layer's output at those positions of the prompt: [positions, hidden]."""
-        return map(to_numpy, readouts.hidden_states(self.model.decoder, self.branch, positions))
+        distinct, order = np.unique(indices(positions, len(self), "position"), return_inverse=True)
+        at = At("residual", reading.in_the_prompt(self.rows(distinct)))
+        return (to_numpy(layer.tensor[0])[order] for layer in self.scan(at))
 
     def patch_features(self) -> Floats:
         """[patches, streams, hidden]: the embeddings, then what any early layers add."""
         return read_features(self.prefill.feed, self.patches.position)
 
-    def _positions_of(self, patches: ArrayLike) -> NDArray[np.intp]:
-        index = np.asarray(patches)
-        positions: NDArray[np.intp] = self.patches.position[index if index.size else []]
-        return positions
+    def _group_of(self, **members: Any) -> Group:
+        return Group.of(len(self), self.n_cross_keys, prompt=self._tokens_key, **members)
 
-    def _predicting(self, tokens: tuple[int, ...]) -> Tensor:
-        if tokens not in self._predicting_states:
-            states = readouts.predicting_states(self.model.decoder, self.prefill, tokens, self.edit)
-            self._predicting_states[tokens] = states
-        return self._predicting_states[tokens]
+    @cached_property
+    def _tokens_key(self) -> int:
+        return hash(tuple(self.ids))
+
+    def _positions_of(self, patches: ArrayLike) -> NDArray[np.intp]:
+        return self.patches.position[indices(patches, len(self.patches), "patch")]
+
+    def _answer(self, tokens: Sequence[int], at_least: int = 1) -> list[int]:
+        """The tokens, once it is known that they can be scored after this trace."""
+        self.model.require_current(self)
+        tokens = self.model.checked(tokens, at_least)
+        self.model.prompter.check_length(len(self) + len(tokens) - 1)
+        return tokens
+
+    def _readout(
+        self, at: At, tokens: Sequence[int], contrast: int | None = None
+    ) -> reading.Readout:
+        if contrast is not None:
+            [contrast] = self.model.checked([contrast])
+        tokens = self._answer(tokens, at_least=0)
+        return reading.Readout(self, self.binder.location(at), tokens, contrast)
+
+    def _predicting(self, tokens: Sequence[int]) -> Tensor:
+        key = tuple(self._answer(tokens))
+        if key not in self._predicting_states:
+            edit, decoder = without_own_copies(self.edit, self.prefill, key), self.model.decoder
+            self._predicting_states[key] = readouts.predicting_states(
+                decoder, self.prefill, key, edit
+            )
+        return self._predicting_states[key]

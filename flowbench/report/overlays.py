@@ -1,6 +1,9 @@
 """A sample's pictures or frames with patches painted over them, as a figure for a paper."""
 
 import math
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -11,6 +14,7 @@ from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 from PIL import Image
 
+from flowbench.inputs.sample import Region
 from flowbench.report.figures import STYLE, saved_as
 from flowbench.results.pieces import Overlay, Shading
 from flowbench.results.records import Record
@@ -20,23 +24,33 @@ MOST_FRAMES, MOST_COLUMNS = 8, 5
 HIGHLIGHT = "#E69F00"
 
 
-class _Frame(NamedTuple):
+class Frame(NamedTuple):
+    """One frame of one of a sample's media."""
+
     media: int
     number: int
+    size: tuple[int, int]
+    """The original's, whose pixels the boxes are in."""
+    picture: Path | Image.Image
 
 
 def draw_overlay(overlay: Overlay, record: Record, run: Run) -> bytes:
-    """A PNG with a row for each shading and a column for each frame."""
+    """`draw_patches` on a run folder's previews."""
     frames = [
-        _Frame(media, number)
+        Frame(media, number, preview.size, run.file(name))
         for media, preview in enumerate(record.media)
-        for number in range(len(preview.files))
+        for number, name in enumerate(preview.files)
     ]
+    return draw_patches(overlay, frames, record.regions)
+
+
+def draw_patches(overlay: Overlay, frames: Sequence[Frame], regions: Sequence[Region]) -> bytes:
+    """A PNG with a row for each shading and a column for each frame."""
     frames = frames[:: math.ceil(len(frames) / MOST_FRAMES)]
     rows, columns = len(overlay.shadings), len(frames)
     if len(frames) == 1:  # one picture's shadings stand side by side
         rows, columns = math.ceil(rows / MOST_COLUMNS), min(rows, MOST_COLUMNS)
-    width, height = record.media[0].size
+    width, height = frames[0].size
     size = 2.4 * columns, (2.4 * min(max(height / width, 0.3), 2) + 0.3) * rows
     patches = np.array(overlay.patches)
     with matplotlib.rc_context(STYLE):
@@ -45,26 +59,26 @@ def draw_overlay(overlay: Overlay, record: Record, run: Run) -> bytes:
             for column, frame in enumerate(frames):
                 axes = figure.add_subplot(rows, columns, row * len(frames) + column + 1)
                 axes.set_title("" if column else shading.name, loc="left")
-                _draw_frame(axes, frame, record, run)
+                _draw_frame(axes, frame, regions)
                 _shade(axes, frame, patches, shading)
         return saved_as(figure, "png", dpi=130)
 
 
-def _draw_frame(axes: Any, frame: _Frame, record: Record, run: Run) -> None:
+def _draw_frame(axes: Any, frame: Frame, regions: Sequence[Region]) -> None:
     """The picture, with the boxes of the object that the question is about."""
-    preview = record.media[frame.media]
-    with Image.open(run.file(preview.files[frame.number])) as picture:
-        axes.imshow(picture, extent=(0, preview.size[0], preview.size[1], 0))
+    source = frame.picture
+    with Image.open(source) if isinstance(source, Path) else nullcontext(source) as picture:
+        axes.imshow(picture, extent=(0, frame.size[0], frame.size[1], 0))
     axes.set_axis_off()
-    for region in record.regions:
-        if (region.media, region.frame) == frame:
+    for region in regions:
+        if (region.media, region.frame) == (frame.media, frame.number):
             x1, y1, x2, y2 = region.box
             axes.add_artist(
                 Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, color="white", zorder=2)
             )
 
 
-def _shade(axes: Any, frame: _Frame, patches: NDArray[Any], shading: Shading) -> None:
+def _shade(axes: Any, frame: Frame, patches: NDArray[Any], shading: Shading) -> None:
     """Paint the frame's finest grid. `patches` is [patches, 8], as in `Overlay.patches`."""
     media, first_frame, last_frame, grid = patches[:, :4].astype(int).T
     shown = (media == frame.media) & (first_frame <= frame.number) & (frame.number <= last_frame)
@@ -75,6 +89,10 @@ def _shade(axes: Any, frame: _Frame, patches: NDArray[Any], shading: Shading) ->
         look: Any = {"facecolor": "black" if shading.hide else HIGHLIGHT}
     else:
         look = {"array": np.array(shading.values)[shown], "cmap": "viridis"}
+        look["clim"] = (
+            np.nanmin(shading.values),
+            np.nanmax(shading.values),
+        )  # the same in all frames
     boxes = patches[shown, 4:]
     corners = [[(x1, y1), (x2, y1), (x2, y2), (x1, y2)] for x1, y1, x2, y2 in boxes]
     alpha = 0.85 if shading.hide else 0.55

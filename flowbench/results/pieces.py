@@ -2,15 +2,19 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
+import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import Field
 
+from flowbench.errors import UsageError
+from flowbench.results.display import Shown
 from flowbench.results.statistics import Estimate
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Piece:
+class _Piece(Shown):
     title: str
     """Also names the piece's files, and pairs it with its twin in another run."""
     caption: str = ""
@@ -79,6 +83,16 @@ class Grid(_Piece):
     text: list[list[str]] | None = None
     """Shown in the cells in place of the numbers."""
     kind: Literal["grid"] = "grid"
+
+    @classmethod
+    def of(cls, values: ArrayLike, title: str = "", **fields: Any) -> Self:
+        """From an array [rows, columns], which are numbered unless `fields` names them."""
+        table = np.asarray(values, dtype=float)
+        if table.ndim != 2:
+            raise UsageError(f"A grid has two axes, and these values have the shape {table.shape}.")
+        rows, columns = ([str(number) for number in range(count)] for count in table.shape)
+        numbered: dict[str, Any] = {"rows": rows, "columns": columns, "unit": ""}
+        return cls(title=title, values=table.tolist(), **numbered | fields)
 
 
 @dataclass(frozen=True, kw_only=True)

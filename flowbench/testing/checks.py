@@ -13,12 +13,12 @@ from rich.progress import track
 from torch import Tensor
 
 from flowbench.engine.decoding import Stream
-from flowbench.engine.edits import Cut, Edit
 from flowbench.engine.faults import is_fatal
 from flowbench.engine.replay import replay
 from flowbench.errors import UsageError
 from flowbench.inputs.options import unknown
 from flowbench.inputs.sample import Sample
+from flowbench.model.edits import Cut, Edit
 from flowbench.model.model import Model
 from flowbench.model.trace import Trace
 from flowbench.results.pieces import Table
@@ -190,7 +190,8 @@ class _Checks:
     def _replayed(self, trace: Trace, edits: Sequence[Edit]) -> Floats:
         """[edits, vocabulary]: the same, by one replay."""
         by_edit: dict[int, Tensor] = {}
-        for outcomes, states in replay(self.model.decoder, trace.prefill, self.tokens, edits):
+        bound = [trace.binder.edit(edit) for edit in edits]
+        for outcomes, states in replay(self.model.decoder, trace.prefill, self.tokens, bound):
             for indices, final in zip(outcomes, states[:, -1], strict=True):
                 by_edit |= dict.fromkeys(indices, final)
         finals = torch.stack([by_edit[index] for index in range(len(edits))])

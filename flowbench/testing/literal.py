@@ -1,13 +1,14 @@
 """The definitions, word for word, on stock transformers.
 
-Every token costs one whole forward pass, with eager attention and explicit masks. The prompt's
-encoding and the `Group` and `Cut` types are flowbench's; no pass, mask or kernel of the engine is.
+Every token costs one whole forward pass, with eager attention, explicit masks and plain hooks. The
+prompt's encoding and the meaning of an edit's arguments are flowbench's; no pass, mask or kernel of
+the engine is used.
 """
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from flowbench.engine.edits import Edit, Group
+from flowbench.engine.changes import Location, Reweighing
+from flowbench.engine.decoder import borrowed
+from flowbench.engine.groups import Group
 from flowbench.inputs.sample import Sample
+from flowbench.model.binding import Binder
+from flowbench.model.edits import At, Edit
 from flowbench.model.model import Model
 from flowbench.model.vision import runs_along_prompt
+from flowbench.testing.hooks import WITH_RULES, LayerHooks, members
 
 
 class Literal:
@@ -27,7 +33,7 @@ class Literal:
     attention_implementation = "eager"
 
     def __init__(self, model: Model, sample: Sample) -> None:
-        self.model, self.module = model, model.module
+        self.model, self.module, self._sample = model, model.module, sample
         clips = model.prompter.load(sample)
         encoding = model.prompter.encode(model.prompter.text(sample, clips), clips)
         self.inputs = {
@@ -45,34 +51,38 @@ class Literal:
 
     @property
     def attention_modules(self) -> list[Any]:
-        layers = self.module.get_decoder().layers
-        return [getattr(layer, "self_attn", None) or layer.cross_attn for layer in layers]
+        return [LayerHooks.attention_of(layer) for layer in self.module.get_decoder().layers]
 
+    @torch.no_grad()
     def logits(self, tokens: Sequence[int] = (), edit: Edit = ()) -> Tensor:
         """[vocabulary]: after the prompt and `tokens`, with the final row as last."""
-        inputs = self._extended(tokens)
-        with torch.no_grad(), self._running(), ExitStack() as hooks:
-            for layer, attention in enumerate(self.attention_modules):
-                cuts = [cut for cut in edit if cut.layers is None or layer in cut.layers]
-                if cuts:
-                    hooks.enter_context(
-                        self._masked(attention, cuts, layer in self.model.cross_layers)
-                    )
-            if change := self.before_decoder:
-                decoder = self.module.get_decoder()
-                hook = decoder.register_forward_pre_hook(
-                    lambda m, a, k: change(k), with_kwargs=True
-                )
-                hooks.enter_context(hook)
-            output = self.module(**inputs, use_cache=False, logits_to_keep=1)
-        if (
-            not self._encoded
-            and "mm_encoder_outputs" in inspect.signature(self.module.forward).parameters
-        ):
-            by_kind = {kind: output.get(f"{kind}_outputs") for kind in ("image", "video")}
-            self._encoded = {kind: value for kind, value in by_kind.items() if value is not None}
-        logits: Tensor = output.logits[0, -1].float().cpu()
-        return logits
+        return self._forward(tokens, edit)[0].float().cpu()
+
+    def read(self, at: At, tokens: Sequence[int] = (), edit: Edit = ()) -> NDArray[Any]:
+        """As `Trace.read`. In one more pass, a further token keeps every row from being last."""
+        location, n_steps = self._binder.location(at), max(len(tokens), 1)
+        with torch.no_grad():
+            seen = [self._forward(tokens[:step], edit, location)[1] for step in range(n_steps)]
+            whole = self._forward([*tokens, *self.model.tokens("a")[-1:]], edit, location)[1]
+        padded = [self._padded(values, location, len(tokens)) for values in (whole, *seen)]
+        return self._of_rows(location, padded[0], padded[1:])
+
+    def gradient(
+        self, at: At, tokens: Sequence[int], edit: Edit = (), contrast: int | None = None
+    ) -> NDArray[Any]:
+        """As `Trace.gradient`, by autograd. A row's gradients in each token's pass add up."""
+        location, by_step = self._binder.location(at), []
+        for step, token in enumerate(tokens):
+            with torch.enable_grad():
+                logits, seen = self._forward(tokens[:step], edit, location)
+                objective = logits.float().log_softmax(0)[token]
+                if contrast is not None:
+                    objective = (logits[token] - logits[contrast]) * (step == len(tokens) - 1)
+                gradients = torch.autograd.grad(objective, seen, materialize_grads=True)
+            if location.site == "weights":
+                gradients = tuple(g * (w != 0) for g, w in zip(gradients, seen, strict=True))
+            by_step.append(self._padded(gradients, location, len(tokens)))
+        return self._of_rows(location, sum(by_step[1:], by_step[0]), by_step)
 
     def logprobs(
         self, tokens: Sequence[int], edit: Edit = (), temperature: float = 1.0
@@ -92,7 +102,7 @@ class Literal:
     def generate(self, count: int) -> tuple[int, ...]:
         """The stock `generate`, greedy, without the closing token."""
         stops = sorted(self.model.stop_tokens)
-        output = self.module.generate(
+        output = self._generate(
             **self._extended(()),
             max_new_tokens=count,
             do_sample=False,
@@ -132,6 +142,10 @@ class Literal:
         moved: Tensor = value.to(self.module.device, dtype)
         return moved
 
+    def _generate(self, **settings: Any) -> Any:
+        with self._running("sdpa"):
+            return self.module.generate(**settings)
+
     def _extended(self, tokens: Sequence[int]) -> dict[str, Any]:
         """Inputs that run along the prompt go on as at its final row, which is text."""
         inputs = {}
@@ -144,42 +158,81 @@ class Literal:
                 inputs[key] = value
         return inputs | ({"mm_encoder_outputs": dict(self._encoded)} if self._encoded else {})
 
-    @contextmanager
-    def _running(self) -> Iterator[None]:
-        self.module.set_attn_implementation({"text_config": self.attention_implementation})
-        try:
-            yield
-        finally:
-            self.module.set_attn_implementation({"text_config": "flowbench"})
+    @cached_property
+    def _binder(self) -> Binder:
+        """The engine runs only if a group is given by its name."""
+        trace = cache(lambda: self.model.variant().trace([self._sample])[0])
+        nothing = Group.of(self.length, self._n_cross_keys)
+        return Binder(self.model.decoder, nothing, lambda name: trace().group(name))
+
+    @property
+    def _n_cross_keys(self) -> int:
+        if not self.model.cross_layers:
+            return 0
+        return self.model.variant().trace([self._sample])[0].n_cross_keys
+
+    def _forward(
+        self, tokens: Sequence[int], edit: Edit, location: Location | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The final row's logits, and the values at the location in each of its layers."""
+        changes, decoder = self._binder.edit(edit) if edit else (), self.module.get_decoder()
+        has_rules = any(isinstance(change, Reweighing) for change in changes)
+        seen: list[Tensor] = []
+        with self._running(WITH_RULES if has_rules else None), ExitStack() as hooks:
+            for number, layer in enumerate(decoder.layers):
+                own = [change for change in changes if number in change.layers]
+                site = location.site if location and number in location.layers else None
+                is_cross = number in self.model.cross_layers
+                hooks.enter_context(
+                    LayerHooks(number, layer, own, self.model.heads, is_cross).watching(site, seen)
+                )
+            if change := self.before_decoder:
+                hook = decoder.register_forward_pre_hook(
+                    lambda m, a, k: change(k), with_kwargs=True
+                )
+                hooks.enter_context(hook)
+            if torch.is_grad_enabled():
+                first = decoder.layers[0].register_forward_pre_hook(_requiring_gradient)
+                hooks.enter_context(first)
+            output = self.module(**self._extended(tokens), use_cache=False, logits_to_keep=1)
+        takes_encoded = "mm_encoder_outputs" in inspect.signature(self.module.forward).parameters
+        if takes_encoded and not self._encoded and not torch.is_grad_enabled():
+            by_kind = {kind: output.get(f"{kind}_outputs") for kind in ("image", "video")}
+            self._encoded = {kind: value for kind, value in by_kind.items() if value is not None}
+        return output.logits[0, -1], seen
+
+    def _padded(self, by_layer: Sequence[Tensor], at: Location, n_tokens: int) -> NDArray[Any]:
+        """One pass's values [layers, rows, ...], for a whole answer's rows and then for last."""
+
+        def spread(values: NDArray[Any], axis: int) -> NDArray[Any]:
+            missing = self.length + n_tokens + 1 - values.shape[axis]
+            return np.insert(values, np.full(missing, values.shape[axis] - 1), 0, axis)
+
+        values = np.array([tensor.detach()[0].float().cpu().numpy() for tensor in by_layer])
+        if at.site == "head":
+            values = values.reshape(*values.shape[:2], self.model.heads, -1)
+        if at.keys is not None:
+            values = values.swapaxes(1, 2)
+            if len(at.keys.cross):
+                values = values[..., at.keys.cross]
+            else:
+                values = spread(values, 3)[..., members(at.keys, self.length + n_tokens + 1)]
+        return spread(values if at.heads is None else values[:, :, at.heads], 1)
+
+    def _of_rows(
+        self, at: Location, whole: NDArray[Any], by_step: Sequence[NDArray[Any]]
+    ) -> NDArray[Any]:
+        n_rows = whole.shape[1]
+        rows = [row for row in members(at.rows, n_rows) if row < n_rows - 1]
+        last = [values[:, -1:] for values in by_step if at.rows.last]
+        return np.concatenate([whole[:, rows], *last], axis=1)
 
     @contextmanager
-    def _masked(self, attention: Any, cuts: Edit, cross: bool) -> Iterator[None]:
-        blind: list[Tensor] = []
-
-        def mask(module: Any, args: Any, kwargs: dict[str, Any]) -> None:
-            lowest = torch.finfo(kwargs["attention_mask"].dtype).min
-            bias = kwargs["attention_mask"].expand(-1, self.model.heads, -1, -1).clone()
-            members = partial(self._members, n_rows=bias.shape[2])
-            for cut in cuts:
-                keys = cut.source.cross if cross else members(cut.source)
-                heads = range(self.model.heads) if cut.heads is None else cut.heads
-                edges = (np.array([*at], dtype=int) for at in (heads, members(cut.target), keys))
-                bias[0][np.ix_(*edges)] = lowest
-            blind.append((bias <= lowest / 2).all(dim=-1)[0].T)
-            kwargs["attention_mask"] = bias
-
-        def silence(module: Any, args: tuple[Tensor]) -> Tensor:
-            """A row left with no key gets a zero attention output."""
-            by_head = args[0].reshape(1, *blind[0].shape, -1)
-            return by_head.masked_fill(blind[0][..., None], 0).flatten(2)
-
-        with (
-            attention.register_forward_pre_hook(mask, with_kwargs=True),
-            attention.o_proj.register_forward_pre_hook(silence),
-        ):
+    def _running(self, attention: str | None = None) -> Iterator[None]:
+        config = self.module.get_decoder().config
+        with borrowed(config, self.module, attention or self.attention_implementation):
             yield
 
-    def _members(self, group: Group, n_rows: int) -> list[int]:
-        earlier = [row for row in group.positions.tolist() if row < n_rows - 1]
-        answer = range(self.length, n_rows - 1) if group.answer else ()
-        return [*earlier, *answer, *[n_rows - 1] * group.last]
+
+def _requiring_gradient(layer: Any, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return args[0].detach().requires_grad_(), *args[1:]

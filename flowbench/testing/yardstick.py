@@ -43,7 +43,7 @@ class WideLiteral(Literal):
         return torch.float64 if self.model.dtype == "float32" else torch.float32
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
+    def _running(self, attention: str | None = None) -> Iterator[None]:
         module = self.module
         owners = [part for part in module.modules() if type(part) in (nn.Linear, MixedLinear)]
         owners.append(module.get_input_embeddings())
@@ -57,7 +57,7 @@ class WideLiteral(Literal):
         def restore(owner: Any, *_: Any) -> None:
             owner.weight.data = narrow[owner.weight]
 
-        with super()._running(), ExitStack() as hooks:
+        with super()._running(attention), ExitStack() as hooks:
             try:
                 for tensor in narrow.keys() - matrices:
                     tensor.data = tensor.data.to(self.pixel_dtype)

@@ -135,6 +135,6 @@ def test_with_keys_up_to_175_every_path_is_within_twice_stock_sdpas_error(
         if n_branches == 1:
             in_order = Mask(torch.ones(1, 1, rows, rows, dtype=torch.bool).tril().to(device))
             segments[-1] = Segment(ALL, segments[-1].stored, in_order)
-            read = attention.weights(query, segments, scale)
+            read = attention.softmax(attention.scores(query, segments, scale))
             assert distance(read, weights[0]) <= allowed
             assert distance(attention.mix(read, segments), output) <= allowed

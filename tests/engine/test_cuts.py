@@ -103,7 +103,7 @@ def test_a_long_answer_on_a_long_prompt_runs_in_chunks_with_the_same_numbers(tin
     sample, tokens = replace(PICTURE, prompt="word " * 580), [n % 250 for n in range(512)]
     found, sizes = {}, {}
     for memory in (4, 0.1):
-        model, layer_rows, head_rows = tiny(memory=memory), [], []
+        model, layer_rows, head_rows = tiny(memory=memory).variant(), [], []
         [trace] = model.trace([sample])
         model.decoder.layers[-1].register_forward_pre_hook(
             lambda m, a, r=layer_rows: r.append(len(a[0]))
@@ -117,7 +117,7 @@ def test_a_long_answer_on_a_long_prompt_runs_in_chunks_with_the_same_numbers(tin
 
 
 def test_windows_fork_only_where_they_first_differ(tiny):
-    trace, _ = pair(tiny(), "picture")
+    [trace] = tiny().variant().trace([PICTURE])
     edits = [made(trace, [("image", "last", layers)]) for layers in ([0, 1], [0, 1, 2], [4, 5])]
     shapes = []
     layers = trace.model.decoder.layers

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from devices import gpu_model
 from flowbench import Cut
-from flowbench.engine import passes
+from flowbench.engine import layer_attention
 from flowbench.engine.decoding import Stream
 from flowbench.testing import Literal, noise_picture
 from pretend_gpus import tensors
@@ -128,7 +128,7 @@ def test_no_layer_waits_for_the_device_and_a_token_waits_once(tiny_folder, famil
 
 @pytest.mark.parametrize("family", ["llava_wide_heads", "qwen2_5_vl_large_keys", "gemma3"])
 def test_nothing_grows_with_the_square_of_a_long_prompt(tiny, tiny_folder, monkeypatch, family):
-    monkeypatch.setattr(passes, "MASK_ROWS", 64)
+    monkeypatch.setattr(layer_attention, "MASK_ROWS", 64)
     sample = replace(PICTURE, prompt="word " * 130)
     with gpu_model(tiny_folder(family)) as (model, pretence):
         model.trace([sample])  # the stock front end has masks of its own

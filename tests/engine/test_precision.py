@@ -99,7 +99,7 @@ def test_what_overflows_float16_is_right_in_mixed_and_an_error_in_float16(
     "read", ["reply", "logprobs", "logits", "attention", "gradients", "states"]
 )
 def test_an_overflow_after_the_clean_pass_is_never_a_result(tiny, read):
-    model = tiny("smolvlm", "float16")
+    model = tiny("smolvlm", "float16").variant()
     [trace] = model.trace([replace(PICTURE, prompt=read)])
     edited, patches = trace.cut(Cut(*trace.flow("image->text"))), trace.group("patches")
     readers = {

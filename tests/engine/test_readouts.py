@@ -43,7 +43,7 @@ def test_scattered_rows_of_attention_come_in_runs_within_a_small_budget(tiny):
     model = tiny("smolvlm", memory=2**-12)
     [trace] = model.trace([TWO_PICTURES])
     rows, keys = trace.rows(range(1, len(trace) - 1, 3)), trace.group("patches")
-    with patch.object(attention, "weights", wraps=attention.weights) as weights:
+    with patch.object(attention, "scores", wraps=attention.scores) as weights:
         ours = trace.attention(rows, keys)
     eager = Literal(model, TWO_PICTURES).attention()
     expected = [layer[np.ix_(rows.positions, keys.positions)] for layer in eager]

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from flowbench import UsageError
 from flowbench.testing import Literal, noise_picture, noise_video
 from support import PICTURE
 from tiny_models import FAMILIES
@@ -31,6 +32,8 @@ def test_a_traces_own_features_in_its_patches_change_nothing(tiny, family):
     [trace] = tiny(family).trace([PICTURE])
     everything, features = np.arange(len(trace.patches)), trace.patch_features()
     same = trace.replace_patches(everything, features)
-    np.testing.assert_allclose(same.next_logits(), trace.next_logits(), atol=1e-5)
-    with pytest.raises(ValueError, match="The features have the shape"):
+    assert (same.next_logits() == trace.next_logits()).all()
+    swapped = trace.replace_patches([0, 1], features[[1, 0]]).patch_features()
+    assert (swapped == features[[1, 0, *everything[2:]]]).all()
+    with pytest.raises(UsageError, match="The features have the shape"):
         trace.replace_patches(everything, features[:, 0])

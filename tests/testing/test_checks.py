@@ -85,11 +85,11 @@ def test_in_any_dtype_a_healthy_model_passes_and_an_ignored_cut_fails(
 
 
 def test_scores_rounded_to_16_bits_are_caught(tiny, monkeypatch):
-    def rounding(rows, matrices, product=attention._by_key_head):
+    def rounding(rows, matrices, product=attention.by_key_head):
         return product(rows, matrices).half().float()
 
     model = tiny("qwen2_5_vl_large_keys", "mixed")
-    monkeypatch.setattr(attention, "_by_key_head", rounding)
+    monkeypatch.setattr(attention, "by_key_head", rounding)
     assert "aif" in failures(model, ["aif"])
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt
 
-from flowbench import UsageError, parse_flow
+from flowbench import UsageError, parse_flow, parse_range
 
 T = TypeVar("T")
 
@@ -23,17 +23,23 @@ def _check_flow(flow: str) -> str:
     return str(parse_flow(flow))
 
 
+def _as_ends(value: Any) -> Any:
+    return parse_range(value) if isinstance(value, str) else value
+
+
 def _check_order(layers: tuple[int, int]) -> tuple[int, int]:
     if layers[0] > layers[1]:
-        raise ValueError("a layer range is [first, last], with first <= last")
+        raise ValueError("a layer range is FIRST..LAST, with first <= last")
     return layers
 
 
 Several = Annotated[list[T], BeforeValidator(_as_list), AfterValidator(_unique)]
 """A list, one item, or items with commas between."""
 Flows = Annotated[Several[Annotated[str, AfterValidator(_check_flow)]], Field(min_length=1)]
-LayerRange = Annotated[tuple[NonNegativeInt, NonNegativeInt], AfterValidator(_check_order)]
-"""First and last, counted from 0."""
+LayerRange = Annotated[
+    tuple[NonNegativeInt, NonNegativeInt], BeforeValidator(_as_ends), AfterValidator(_check_order)
+]
+"""FIRST..LAST or [first, last], counted from 0."""
 
 
 def check_below(count: int, what: str, *indices: int) -> None:

@@ -58,7 +58,7 @@ class Aif(Probe):
     prune: bool = False
     """Take the masked patches out altogether, so that other patches do not see them either."""
     layers: LayerRange | None = None
-    """[first, last]: mask in these layers only."""
+    """Mask in these layers only, such as 10..29."""
     controls: Several[Literal[Control, "all"]] = Field(default_factory=list)
     """Also answer under these other rules and controls."""
     sweep: bool = False

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field, NonNegativeInt
@@ -18,8 +19,8 @@ class Knockout(Probe):
 
     flows: Flows = Field([f"{group}->last" for group in (*setup.OBJECT, "context")])
     """Each is SOURCE->TARGET, between groups of tokens."""
-    layers: list[LayerRange] | None = Field(None, min_length=1)
-    """Ranges, such as [[0, 9], [10, 19]]. By default the paper's six, scaled to the model."""
+    layers: Annotated[Several[LayerRange], Field(min_length=1)] | None = None
+    """Ranges, such as 0..9,10..19. By default the paper's six, scaled to the model."""
     heads: Several[NonNegativeInt] | None = None
     """Cut in these heads only."""
 

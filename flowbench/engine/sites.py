@@ -1,0 +1,98 @@
+"""Writes to the sites of a layer, and reads them. The one place that hooks a layer's modules."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from flowbench.engine.changes import Site, Writing
+from flowbench.engine.devices import upload
+from flowbench.engine.rows import Places
+from flowbench.errors import UsageError
+
+Visit = Callable[[Site, Tensor], Tensor]
+"""Is given a site's values [branches, rows, ...], and returns those that the layer goes on with."""
+_MODULES: dict[Site, tuple[str, ...]] = {
+    "attention": ("self_attn.o_proj", "cross_attn.o_proj"),
+    "mlp": ("mlp",),
+}
+
+
+class Tap(NamedTuple):
+    """Looks at one site in a layer, after any writes to it."""
+
+    site: Site
+    look: Callable[[Tensor], Tensor]
+
+
+class Sites:
+    """One layer's writes, by branch, and its tap."""
+
+    def __init__(
+        self,
+        layer: int,
+        rows: Places,
+        writes: Iterable[tuple[int, Sequence[Writing]]],
+        tap: Tap | None,
+    ) -> None:
+        self._layer, self._rows, self._tap = layer, rows, tap
+        self._writes: dict[Site, dict[int, list[Writing]]] = defaultdict(dict)
+        for branch, changes in writes:
+            for change in changes:
+                self._writes[change.site].setdefault(branch, []).append(change)
+        self.in_use = {*self._writes, *([tap.site] if tap else [])}
+
+    def visit(self, site: Site, values: Tensor) -> Tensor:
+        if site in self._writes:
+            values = self._write(values, self._writes[site])
+        return self._tap.look(values) if self._tap and self._tap.site == site else values
+
+    def _write(self, values: Tensor, by_branch: dict[int, list[Writing]]) -> Tensor:
+        """Branches that do the same at one step of their edits are written together."""
+        written = values.clone()
+        by_head = written if written.ndim == 4 else written[:, :, None]
+        for step in range(max(map(len, by_branch.values()))):
+            alike: dict[Hashable, dict[int, Writing]] = defaultdict(dict)
+            for branch, changes in by_branch.items():
+                if step < len(changes):
+                    alike[changes[step].action(self._layer)][branch] = changes[step]
+            for changes_by_branch in alike.values():
+                self._write_alike(by_head, changes_by_branch)
+        return written
+
+    def _write_alike(self, values: Tensor, changes: dict[int, Writing]) -> None:
+        """In place, on [branches, rows, heads, width]."""
+        entries = []
+        for branch, change in changes.items():
+            rows = self._rows.members(branch, change.rows)
+            sources = np.zeros_like(rows)
+            if change.value_rows is not None:
+                sources = change.value_rows.find(self._rows.labels(branch, change.rows.length))[
+                    rows
+                ]
+            entries.append(np.stack([np.full_like(rows, branch), rows, sources])[:, sources >= 0])
+        branches, at, value_rows = upload(np.hstack(entries), values.device)
+        value = change.value[change.value_of_layer[self._layer]].to(values)[value_rows]
+        index: tuple[Tensor, ...] = branches, at
+        if change.heads is not None:
+            heads = upload(change.heads, values.device)
+            index = branches[:, None], at[:, None], heads
+            value = value[:, heads] if value.shape[1] > 1 else value
+        values[index] = change.keep * values[index] + value if change.keep else value
+
+
+@contextmanager
+def hooked(layer: Any, sites: Iterable[Site], visit: Visit) -> Iterator[None]:
+    """While a stock layer runs, hand `visit` the outputs of its attention and its MLP."""
+    with ExitStack() as hooks:
+        for site in _MODULES.keys() & sites:
+            modules = dict(layer.named_modules())
+            module = next((modules[name] for name in _MODULES[site] if name in modules), None)
+            if module is None:
+                raise UsageError(f"This model's layers have no module {_MODULES[site][0]}.")
+            hook = module.register_forward_hook(lambda m, a, out, site=site: visit(site, out))
+            hooks.enter_context(hook)
+        yield
