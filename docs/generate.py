@@ -24,6 +24,7 @@ INTERNAL = {
     "Group": "key holds require_same_prompt row_slots singles_out_last prompt",
     "Feed": "text host_blocks text_position next_position streams first_rows followed_by",
     "Values": "rows origin",
+    "Run": "summariser renderer",
 }
 """Members that serve flowbench's other modules, and may change."""
 
@@ -64,7 +65,7 @@ def reference():
             yield listing({member: getattr(exported, member) for member in exported.__all__})
         elif inspect.isclass(exported) and exported.__module__.startswith("flowbench"):
             yield f"{about(exported)}\n"
-            yield listing(members(exported))
+            yield from filter(None, [listing(members(exported))])
         else:
             yield f"{about_value(name)}\n"
 
@@ -113,12 +114,16 @@ def members(cls):
 
 
 def listing(by_name):
-    lines = []
+    """A line for each member that is described or can be called; then the others' names."""
+    lines, plain = [], []
     for name, member in by_name.items():
-        label = call(name, member) if inspect.isroutine(member) else name
+        is_called = inspect.isfunction(member) or inspect.ismethod(member)
         text = member if isinstance(member, str) else about(member)
-        lines.append(f"- `{label}`{f': {text}' if text else ''}\n")
-    return "".join(lines)
+        if text or is_called:
+            lines.append(f"- `{call(name, member) if is_called else name}`{text and ': '}{text}\n")
+        elif name != "kind":
+            plain.append(f"`{name}`")
+    return "".join([f"- {', '.join(plain)}\n"] * bool(plain) + lines)
 
 
 PAGES = {"options.md": options, "reference.md": reference}

@@ -10,6 +10,7 @@ from flowbench.model.adapter import Adapter
 
 hookspec = pluggy.HookspecMarker("flowbench")
 hookimpl = pluggy.HookimplMarker("flowbench")
+"""Marks a plugin's `flowbench_probes`, `flowbench_tasks` or `flowbench_models` function."""
 
 
 @hookspec

@@ -101,9 +101,11 @@ class At:
         return Write(self, 0.0, value)
 
     def add(self, value: ArrayLike | Values | Trace) -> Write:
+        """Add a value to what is here."""
         return Write(self, 1.0, value)
 
     def scale(self, factor: float) -> Write:
+        """Multiply what is here. 0 ablates it."""
         return Write(self, factor)
 
 

@@ -68,10 +68,12 @@ class Model:
 
     @property
     def depth(self) -> int:
+        """The number of language layers."""
         return self.decoder.depth
 
     @property
     def heads(self) -> int:
+        """The number of attention heads in each."""
         return self.decoder.heads
 
     @property
@@ -83,7 +85,7 @@ class Model:
     def variant(self, *, seed: int | None = None, budget: Budget | None = None) -> Self:
         """The same weights for one job, with settings and a clock of its own and no picture kept.
 
-        It takes it that nobody changes the weights or hooks during the job, and does not look.
+        It assumes that nobody changes the weights or hooks during the job, and does not look.
         """
         self.state()
         other = copy.copy(self)
@@ -168,6 +170,7 @@ class Model:
         return [self._replies[trace] for trace in traces]
 
     def tokens(self, text: str) -> list[int]:
+        """The ids of a text on its own. For a reply, `Trace.tokens_of` is exact."""
         return self.prompter.tokens(text)
 
     def checked(self, tokens: Sequence[int], at_least: int = 1) -> list[int]:
@@ -182,6 +185,7 @@ class Model:
         return [int(token) for token in given]
 
     def spell(self, tokens: Sequence[int]) -> str:
+        """The text of these ids, without special tokens."""
         return self.prompter.spell(tokens)
 
     def pieces(self, tokens: Sequence[int]) -> list[str]:

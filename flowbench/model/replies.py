@@ -21,6 +21,8 @@ MAX_NEW_TOKENS = 32
 
 @dataclass(frozen=True)
 class Reply:
+    """What the model answered."""
+
     text: str
     tokens: tuple[int, ...]
     """Without the closing token."""

@@ -143,6 +143,7 @@ class Trace(Shown):
         return replace(self, edit=(*self.edit, *self.binder.edit(edits)))
 
     cut = edited
+    """The same as `edited`."""
 
     def replace_patches(self, chosen: ArrayLike, features: ArrayLike) -> Trace:
         """This trace with other features in some patches. Streams that are left out become 0.

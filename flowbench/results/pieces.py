@@ -26,6 +26,8 @@ class _Piece(Shown):
 
 @dataclass(frozen=True)
 class Series:
+    """One line of `Curves`, with the band from `low` to `high` if it has one."""
+
     name: str
     y: list[float]
     low: list[float] | None = None
@@ -62,6 +64,8 @@ class Curves(_Piece):
 
 @dataclass(frozen=True, kw_only=True)
 class Bars(_Piece):
+    """A bar for each label, with its interval."""
+
     labels: list[str]
     values: list[Estimate]
     x_label: str
@@ -97,6 +101,8 @@ class Grid(_Piece):
 
 @dataclass(frozen=True, kw_only=True)
 class Table(_Piece):
+    """Rows of texts, numbers and estimates."""
+
     columns: list[str]
     rows: list[list[str | int | float | Estimate | None]]
     kind: Literal["table"] = "table"
@@ -150,3 +156,4 @@ class ColouredText(_Piece):
 Piece = Annotated[
     Curves | Bars | Grid | Table | Overlay | ColouredText, Field(discriminator="kind")
 ]
+"""Anything that a probe's summary or view can show."""
