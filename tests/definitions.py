@@ -243,6 +243,10 @@ def agrees_on_sensitivity(model, sample, literal, layers):
         for keys, chosen in (("object", on_object), ("context", ~on_object)):
             nudge = torch.zeros(model.heads, n_keys)
             nudge[:, trace.patches.position[chosen]] = gradients[index][:, chosen]
+            if not nudge.any():  # the keys lie beyond a sliding window
+                weights = literal.attention()[finding.values["layers"][index]]
+                assert not weights[-1, trace.patches.position[chosen]].any()
+                continue
             size = 0.01 / max(float(nudge.norm()), 1)
             step, layer = size * nudge / nudge.norm(), finding.values["layers"][index]
             up, down = (nudged_logprob(literal, layer, sign * step, token) for sign in (1, -1))

@@ -16,7 +16,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from flowbench.engine.changes import Location, Reweighing
+from flowbench.engine.changes import Change, Location, Reweighing
 from flowbench.engine.decoder import borrowed
 from flowbench.engine.groups import Group
 from flowbench.inputs.sample import Sample
@@ -126,7 +126,7 @@ class Literal:
     def _watch(
         self, modules: Sequence[Any], read: Callable[[Any], Tensor], edit: Edit
     ) -> list[NDArray[Any]]:
-        by_layer = []
+        by_layer, edit = [], self._bound(edit)
 
         def keep(module: Any, args: Any, output: Any) -> None:
             by_layer.append(read(output).float().cpu().numpy().copy())
@@ -158,6 +158,9 @@ class Literal:
                 inputs[key] = value
         return inputs | ({"mm_encoder_outputs": dict(self._encoded)} if self._encoded else {})
 
+    def _bound(self, edit: Edit) -> Sequence[Change]:
+        return self._binder.edit(edit) if edit else ()
+
     @cached_property
     def _binder(self) -> Binder:
         """The engine runs only if a group is given by its name."""
@@ -175,7 +178,7 @@ class Literal:
         self, tokens: Sequence[int], edit: Edit, location: Location | None = None
     ) -> tuple[Tensor, list[Tensor]]:
         """The final row's logits, and the values at the location in each of its layers."""
-        changes, decoder = self._binder.edit(edit) if edit else (), self.module.get_decoder()
+        changes, decoder = self._bound(edit), self.module.get_decoder()
         has_rules = any(isinstance(change, Reweighing) for change in changes)
         seen: list[Tensor] = []
         with self._running(WITH_RULES if has_rules else None), ExitStack() as hooks:
