@@ -22,7 +22,8 @@ INTERNAL = {
     "Trace": "scene prefix prefill state branch binder n_cross_keys keys",
     "Model": "state require_current read remember checked",
     "Group": "key holds require_same_prompt row_slots singles_out_last prompt",
-    "Feed": "text host_blocks text_position next_position streams first_rows followed_by",
+    "Feed": "text text_start host_blocks text_position next_position streams first_rows "
+    "followed_by",
     "Values": "rows origin",
     "Run": "summariser renderer",
 }

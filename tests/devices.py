@@ -4,7 +4,6 @@ import os
 from contextlib import contextmanager, nullcontext
 
 DEVICE = os.environ.get("FLOWBENCH_TEST_DEVICE", "cpu")
-os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # or float32 convolutions would round to 10 bits
 if DEVICE == "cpu":
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 

@@ -20,9 +20,8 @@ def recipes(page):
 
 @pytest.fixture
 def run(tiny, monkeypatch):
-    monkeypatch.setattr(
-        flowbench, "load_model", lambda *_, **options: tiny(**options), raising=False
-    )
+    model = tiny(do_image_splitting=False)
+    monkeypatch.setattr(flowbench, "load_model", lambda **options: model)
 
     def run(page):
         names = {}

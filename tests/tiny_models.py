@@ -129,6 +129,11 @@ def llava_wide_heads():
     return llava(model_type="llama", num_key_value_heads=4, hidden_size=64)
 
 
+def llava_dynamic_rope():
+    rope = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}
+    return llava(model_type="mistral", sliding_window=40, rope_parameters=rope)
+
+
 def llava_next():
     images = tf.LlavaNextImageProcessor(**CROP, **PINPOINTS)
     mistral = {"model_type": "mistral", "sliding_window": 150}
@@ -344,10 +349,12 @@ BUILDERS = (
     internvl,
 )
 FAMILIES = {build.__name__: build for build in BUILDERS}
+VARIANTS = {build.__name__: build for build in (llava_wide_heads, llava_dynamic_rope)}
+"""Only the tests that name one run on it."""
 
 
 def save(family, folder, **changes):
-    build = FAMILIES.get(family) or {"llava_wide_heads": llava_wide_heads}[family]
+    build = (FAMILIES | VARIANTS)[family]
     save_tiny(*build(**changes), folder)
     if family == "qwen2_5_vl_large_keys":
         enlarge_keys(folder)

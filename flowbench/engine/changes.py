@@ -25,7 +25,7 @@ class Change(ABC):
     """All that replay and planning ask of an edit."""
 
     layers: tuple[int, ...]
-    """Those in which it changes anything, in rising order."""
+    """Those in which it changes anything."""
     heads: tuple[int, ...] | None = None
     """None is all."""
 
@@ -136,7 +136,7 @@ class Writing(Change):
     """The rows that `value` holds; others are left alone. None if it is the same for all."""
     value_key: Hashable
     """Equal for equal values."""
-    origin: Any = None
+    copied: Any = None
     """The `Values` that it copies, if it does just that."""
 
     @property

@@ -5,8 +5,8 @@ import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 import numpy as np
 import torch
@@ -70,6 +70,9 @@ def borrowed(language_config: Any, module: Any, attention: str) -> Iterator[None
     """Run a module for inference, with this attention function, and leave it as it was."""
     owners_attention = language_config._attn_implementation
     training = [part for part in module.modules() if part.training] if module.training else []
+    # By default, cuDNN's convolutions round float32 to 10 bits.
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    owners_precision, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
     language_config._attn_implementation = attention
     try:
         for part in training:
@@ -77,8 +80,19 @@ def borrowed(language_config: Any, module: Any, attention: str) -> Iterator[None
         yield
     finally:
         language_config._attn_implementation = owners_attention
+        convolutions.fp32_precision = owners_precision
         for part in training:
             part.training = True
+
+
+def _without_waiting(rotary: Any) -> Callable[..., Any]:
+    """Dynamic RoPE waits for the device to see whether the context's length is exceeded.
+
+    Such prompts are refused, so its function is called without that wrapper.
+    """
+    if getattr(rotary, "rope_type", None) != "dynamic":
+        return cast("Callable[..., Any]", rotary)
+    return partial(inspect.unwrap(type(rotary).forward), rotary)
 
 
 def guarded(
@@ -125,6 +139,7 @@ class Decoder:
         self.heads: int = config.num_attention_heads
         self.hidden_size: int = config.hidden_size
         by_type = "layer_type" in inspect.signature(self.stock.rotary_emb.forward).parameters
+        self._rotary = _without_waiting(self.stock.rotary_emb)
         self._rotary_types = [(kind,) for kind in config.layer_types] if by_type else None
         self.head_width: int = getattr(config, "head_dim", None) or config.hidden_size // self.heads
         head_bytes = self.depth * self.head_width * self.dtype.itemsize
@@ -196,7 +211,7 @@ class Decoder:
     def rotary(self, states: Tensor, positions: Tensor) -> list[Any]:
         """Each layer's rotary embedding for positions [..., branches, rows]."""
         types = self._rotary_types or [()] * self.depth
-        by_type = {kind: self.stock.rotary_emb(states, positions, *kind) for kind in set(types)}
+        by_type = {kind: self._rotary(states, positions, *kind) for kind in set(types)}
         return [by_type[kind] for kind in types]
 
     def run_layer(

@@ -12,7 +12,7 @@ from flowbench.engine.branch import Branch
 from flowbench.engine.decoder import Decoder, guarded
 from flowbench.engine.devices import upload
 from flowbench.engine.passes import Pass
-from flowbench.engine.planning import plan, seating
+from flowbench.engine.planning import most_seats, plan, seating
 from flowbench.engine.policies import Policy
 from flowbench.engine.precision import Overflow, require_finite
 from flowbench.engine.rows import Places, Rows, final_rows
@@ -48,7 +48,9 @@ def next_logits(decoder: Decoder, branch: Branch) -> Tensor:
 def _decode_batch(
     decoder: Decoder, replies: dict[int, Sequence[Branch]], policy: Policy, ended: Ended, limit: int
 ) -> dict[int, list[int]]:
-    streams = [Stream(decoder, column, limit) for column in zip(*replies.values(), strict=True)]
+    columns = list(zip(*replies.values(), strict=True))
+    seats = most_seats(decoder, columns, limit)
+    streams = [Stream(decoder, column, limit, seats) for column in columns]
     tokens: dict[int, list[int]] = {index: [] for index in replies}
     in_batch, unfinished = list(replies), set(replies)
     while True:
@@ -90,15 +92,17 @@ class Stream:
 
     Under a cut that singles out the last row, each step has two rows: the one that stays as
     context, and a probe row that predicts and is then dropped. Inside, the branches sit in the
-    order that `seating` gives them.
+    order that `seating` gives them, in up to so many `seats`.
     """
 
     states: Tensor
     """[branches, hidden]: the outputs that predict the next tokens."""
 
-    def __init__(self, decoder: Decoder, branches: Sequence[Branch], limit: int) -> None:
+    def __init__(
+        self, decoder: Decoder, branches: Sequence[Branch], limit: int, seats: int = 0
+    ) -> None:
         self._decoder, self._limit = decoder, limit
-        self._seat(seating(branches, decoder.free_rows))
+        self._seat(seating(branches, seats))
         self._branches = seated = [branches[index] for index in self._occupants]
         self._n_probes = int(any(branch.two_streams for branch in branches))
         self._host_at = np.array([[len(branch)] for branch in seated])

@@ -21,7 +21,6 @@ class Staying:
 
     def __init__(self, index: Tensor | None = None, n_rows: int = 0) -> None:
         self._index, self._n_rows = index, n_rows
-        self.drops_any = index is not None
 
     @classmethod
     def of(
@@ -45,6 +44,12 @@ class Staying:
             return tensor
         return tensor.expand(len(self._index), *tensor.shape[1:])[self._places(tensor)]
 
+    def pick_rotary(self, table: Tensor) -> Tensor:
+        """`pick` for [..., branches or 1, rows, width]."""
+        if self._index is None:
+            return table
+        return self.pick(table.movedim((-3, -2), (0, 1))).movedim((0, 1), (-3, -2))
+
     def spread(self, tensor: Tensor) -> Tensor:
         """The other way, with zeros in the rows that have left."""
         if self._index is None:
@@ -54,7 +59,9 @@ class Staying:
 
     def spread_heads(self, tensor: Tensor) -> Tensor:
         """`spread` for [branches, heads, rows, width]."""
-        return self.spread(tensor.transpose(1, 2)).transpose(1, 2) if self.drops_any else tensor
+        if self._index is None:
+            return tensor
+        return self.spread(tensor.transpose(1, 2)).transpose(1, 2)
 
     def _places(self, tensor: Tensor) -> tuple[Tensor, Tensor]:
         assert self._index is not None

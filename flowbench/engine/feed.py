@@ -44,14 +44,16 @@ class Feed:
 
     They are kept apart, so that the questions on a picture share its embeddings.
     """
+    text_start: Tensor | None = None
+    """The rotary position that the stock model gave the row after those above, if it had one."""
 
     def __len__(self) -> int:
         return len(self.embeddings) + (0 if self.text is None else len(self.text))
 
     @cached_property
     def text_position(self) -> Tensor:
-        """The rotary position of the first row of `text`: the largest so far, plus one."""
-        return self.positions.max() + 1
+        """The rotary position of the first row of `text`: by default the largest, plus one."""
+        return self.positions.max() + 1 if self.text_start is None else self.text_start
 
     @property
     def next_position(self) -> Tensor:
@@ -77,6 +79,7 @@ class Feed:
             {layer: addition[:count] for layer, addition in self.additions.items()},
             None if self.blocks is None else self.blocks[:count],
             cross and replace(cross, visible=cross.visible[:count], gate=cross.gate[:count]),
+            text_start=self.positions[..., count].max() if count < len(self) else None,
         )
 
     def followed_by(self, embeddings: Tensor) -> Feed:

@@ -105,7 +105,7 @@ class Group:
 
 def indices(chosen: ArrayLike, count: int, what: str) -> NDArray[np.intp]:
     """Indices into `count` things, from indices or a flag for each. Negative ones count back."""
-    given = np.atleast_1d(list(chosen) if isinstance(chosen, set | frozenset) else chosen)
+    given = np.atleast_1d(sorted(chosen) if isinstance(chosen, set | frozenset) else chosen)
     if given.dtype == bool and given.shape == (count,):
         return np.flatnonzero(given)
     if given.size and (given.ndim > 1 or not np.issubdtype(given.dtype, np.integer)):

@@ -1,5 +1,6 @@
 """One layer's attention in one pass: its output, and the weights of rows that need them."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -13,7 +14,6 @@ from flowbench.engine.attention import ALL, Mask, Segment
 from flowbench.engine.batch import Owners
 from flowbench.engine.changes import Reweighing, RowLabels
 from flowbench.engine.devices import upload
-from flowbench.engine.groups import Group
 from flowbench.engine.kernels import KeyValues
 from flowbench.engine.masks import KeySet, Masks
 from flowbench.engine.rows import PADDING, Places
@@ -140,30 +140,49 @@ class LayerAttention:
         """Picks a run's rows out of those from its first to its last."""
         return ALL if run[-1] - run[0] < len(run) else upload(run - run[0], self.query.device)
 
-    def _columns(self, source: Group, branch: int) -> Indices:
-        """Those of a group's keys, in the order of their positions."""
-        keys = self.key_labels(source.length, branch)
+    def _edges(
+        self, change: Reweighing, run: Indices, branch: int
+    ) -> Iterator[tuple[Indices, Indices]]:
+        """Some of a run's target rows, and their source keys in the order of their positions.
+
+        A row gets the keys from the prompt's final position on only as far as its own, since it
+        must not matter how many more tokens are scored along with it.
+        """
+        length = change.source.length
+        keys, labels = self.key_labels(length, branch), self.rows.labels(branch, length)
+        rows = np.flatnonzero(np.isin(run, self.rows.members(branch, change.target)))
         if self.is_cross:
-            return np.flatnonzero(np.isin(keys.positions, source.cross))
-        real = keys.positions != PADDING
-        columns = np.flatnonzero(source.holds(keys.positions, keys.is_last) & real)
-        return columns[np.argsort(keys.positions[columns], kind="stable")]
+            yield rows, np.flatnonzero(np.isin(keys.positions, change.source.cross))
+            return
+        is_source = change.source.holds(keys.positions, keys.is_last) & (keys.positions != PADDING)
+        columns = np.flatnonzero(is_source)[np.argsort(keys.positions[is_source], kind="stable")]
+        fixed, late = np.split(columns, [(keys.positions[columns] < length - 1).sum()])
+        at, is_last = labels.positions[run[rows], None], labels.is_last[run[rows], None]
+        key_at = keys.positions[late]
+        reached = np.where(keys.is_last[late], is_last & (key_at == at), key_at <= at - is_last)
+        alike: dict[bytes, list[int]] = defaultdict(list)
+        for index, flags in enumerate(reached):
+            alike[flags.tobytes()].append(index)
+        for indices in alike.values():
+            yield rows[indices], np.concatenate([fixed, late[reached[indices[0]]]])
 
     def _reweigh(
         self, values: Tensor, scores: Tensor, change: Reweighing, run: Indices, branch: int
     ) -> Tensor:
         """`values` are the scores or the weights. What is hidden stays so, whatever the rule."""
-        rows = np.flatnonzero(np.isin(run, self.rows.members(branch, change.target)))
-        columns = self._columns(change.source, branch)
-        if not len(rows) or not len(columns):
-            return values
         heads = np.arange(len(values)) if change.heads is None else np.array(change.heads)
-        edges = tuple(upload(axis, values.device) for axis in np.ix_(heads, rows, columns))
-        before, visible = values[edges], scores[edges] > -torch.inf
-        after = change.rule(before.clone())
-        if not isinstance(after, Tensor) or after.shape != before.shape:
-            raise UsageError(
-                "A rule gets a torch tensor [heads, rows, source keys], and returns one of that "
-                f"shape. This one gave {type(after).__name__} {getattr(after, 'shape', '')}."
-            )
-        return values.index_put(edges, after.to(before).where(visible, before))
+        values = values.clone()
+        for rows, columns in self._edges(change, run, branch):
+            if not len(rows) or not len(columns):
+                continue
+            edges = tuple(upload(axis, values.device) for axis in np.ix_(heads, rows, columns))
+            before, visible = values[edges], scores[edges] > -torch.inf
+            after = change.rule(before.clone())
+            if not isinstance(after, Tensor) or after.shape != before.shape:
+                raise UsageError(
+                    "A rule gets a torch tensor [heads, rows, source keys], and returns one of "
+                    f"that shape. This one gave {type(after).__name__} "
+                    f"{getattr(after, 'shape', '')}."
+                )
+            values[edges] = after.to(before).where(visible, before)
+        return values

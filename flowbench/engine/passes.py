@@ -67,10 +67,7 @@ class Pass:
         def visit(site: Site, values: Tensor) -> Tensor:
             return staying.pick(sites.visit(site, staying.spread(values)))
 
-        rotary = self._rotary[layer]
-        if staying.drops_any:
-            positions = staying.pick(self.rows.positions.movedim((-2, -1), (0, 1)))
-            rotary = batch.decoder.rotary(states, positions.movedim((0, 1), (-2, -1)))[layer]
+        rotary = tuple(map(staying.pick_rotary, self._rotary[layer]))
         with hooked(batch.decoder.layers[layer], sites.in_use, visit):
             output = batch.decoder.run_layer(
                 layer, staying.pick(states), rotary, attend_here, **arguments

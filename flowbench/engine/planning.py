@@ -45,8 +45,17 @@ def plan(
 def working_bytes(decoder: Decoder, branch: Branch, n_rows: int, n_keys: int) -> int:
     """What one branch's rows need in a layer, their masks included."""
     heads = decoder.heads if any(change.heads is not None for change in branch.edit) else 1
-    masks = min(n_rows, MASK_ROWS) * n_keys * heads * MASK_BYTES if branch.edit else 0
+    cross = branch.feed.cross
+    n_keys = max(n_keys, len(cross.states)) if cross else n_keys
+    masks = min(n_rows, MASK_ROWS) * n_keys * heads * MASK_BYTES if branch.edit or cross else 0
     return n_rows * decoder.row_bytes + masks
+
+
+def most_seats(decoder: Decoder, streams: Sequence[Sequence[Branch]], growth: int) -> int:
+    """How far decoding may fill a batch with repeats, each of which costs as much as a branch."""
+    widest = max(len(branch) - branch.start + 1 for stream in streams for branch in stream)
+    cost = sum(max(_bytes(decoder, b, widest, growth) for b in stream) for stream in streams)
+    return min(decoder.free_rows, 3 * len(streams[0]), decoder.budget.working // cost)
 
 
 def seating(branches: Sequence[Branch], most_seats: int = 0) -> list[int]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Integral
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from flowbench.engine.devices import to_numpy, upload
+from flowbench.errors import UsageError
 
 Policy = Callable[..., Tensor]
 """From the logits [replies, vocabulary] of each of a reply's branches, to tokens [replies]."""
@@ -43,4 +45,7 @@ class OnHost:
 
     def __call__(self, *logits: Tensor) -> Tensor:
         by_reply = to_numpy(torch.stack(logits, dim=1))
-        return upload([int(self.choose(*rows)) for rows in by_reply], logits[0].device)
+        tokens = [self.choose(*rows) for rows in by_reply]
+        if not all(isinstance(t, Integral) and 0 <= t < by_reply.shape[2] for t in tokens):
+            raise UsageError(f"`choose` must return a token's id, and gave {tokens}.")
+        return upload(np.array(tokens, dtype=np.int64), logits[0].device)

@@ -87,7 +87,8 @@ def mean_attention(decoder: Decoder, branch: Branch, rows: Group, keys: Group) -
     positions = np.array([*rows.positions[rows.positions < final], *[final] * rows.last])
     is_cross = len(keys.cross) > 0
     layers = [layer for layer, kind in enumerate(decoder.kinds) if kind.cross == is_cross]
-    columns = upload(keys.cross if is_cross else keys.positions, decoder.device)
+    in_prompt = np.union1d(keys.positions, np.full(int(keys.last), final))
+    columns = upload(keys.cross if is_cross else in_prompt, decoder.device)
     by_layer = []
 
     def read(attention: LayerAttention, start: int) -> None:

@@ -1,5 +1,6 @@
 """Reads a site, or the gradient at it, one layer at a time: for the prompt and a given answer."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from flowbench.engine.branch import Branch, Prefill
 from flowbench.engine.changes import Change, Location, RowLabels
 from flowbench.engine.decoder import Decoder, guarded
 from flowbench.engine.devices import upload
-from flowbench.engine.layer_attention import LayerAttention
+from flowbench.engine.layer_attention import MASK_ROWS, LayerAttention
 from flowbench.engine.passes import Pass
 from flowbench.engine.precision import require_finite
 from flowbench.engine.replay import with_answer
@@ -68,12 +69,14 @@ class Scan:
         probes = range(len(prompt) - 1, len(prompt) - 1 + n_probes)
         rows = Rows.of([context.feed], [range(start, len(context))], [probes])
         self._forward = Pass(Batch(decoder, [branch], [start]), rows)
+        n_keys = max(start + len(rows), len(prompt.feed.streams[0]))
+        self._graph_bytes = _graph_bytes(decoder, len(rows), n_keys)
         self._rows = rows.places.labels(0, len(prompt)).find(wanted)
 
     def values(self) -> Iterator[Reading]:
         """From the first layer to the last."""
         states = self._forward.rows.embeddings
-        for layer in range(self._at.layers[-1] + 1):
+        for layer in range(max(self._at.layers) + 1):
             run = _run_layer(self._decoder, self._forward, self._at, layer, states, False)
             states = run.output
             if layer in self._at.layers:
@@ -86,8 +89,8 @@ class Scan:
         If the layers' graphs do not fit the budget together, each is made again on the way back.
         """
         decoder, forward, at = self._decoder, self._forward, self._at
-        layers = range(at.layers[0], decoder.depth)
-        fit = 2 * len(layers) * len(forward.rows) * decoder.row_bytes <= decoder.budget.working
+        layers = range(min(at.layers), decoder.depth)
+        fit = len(layers) * self._graph_bytes <= decoder.budget.working
         states, kept = forward.rows.embeddings, list[_LayerRun | Tensor]()
         for layer in range(decoder.depth):
             run = _run_layer(decoder, forward, at, layer, states, fit and layer in layers)
@@ -141,6 +144,12 @@ class Scan:
             return weights[..., columns]
         on_itself = weights[..., -attention.rows.n_probes :].sum(dim=-1, keepdim=True)
         return torch.cat([weights[..., columns], on_itself], dim=-1)
+
+
+def _graph_bytes(decoder: Decoder, n_rows: int, n_keys: int) -> int:
+    """What a layer keeps for its way back: activations, masks, and every head's joined keys."""
+    joined = 2 * n_keys * decoder.heads * decoder.head_width * decoder.dtype.itemsize
+    return n_rows * (2 * decoder.row_bytes + 4 * n_keys) + math.ceil(n_rows / MASK_ROWS) * joined
 
 
 @guarded

@@ -24,6 +24,7 @@ from flowbench.engine.groups import Group
 from flowbench.errors import UsageError
 from flowbench.inputs.options import unknown
 from flowbench.model.edits import AnyEdit, At, Cut, Drop, Edit, Numbers, Reweigh, Write, numbers
+from flowbench.model.state import checksum
 from flowbench.model.values import Values
 
 SMALL_VALUE = 2**16
@@ -118,7 +119,8 @@ class Binder:
         source, target = self.group(edit.source), self.group(edit.target)
         heads, kinds = self._heads(edit.heads), self.decoder.kinds
         has_keys = {False: source.row_slots.any(), True: len(source.cross) > 0}
-        layers = [n for n in numbers(edit.layers, len(kinds), "layer") if has_keys[kinds[n].cross]]
+        chosen = sorted(numbers(edit.layers, len(kinds), "layer"))
+        layers = [n for n in chosen if has_keys[kinds[n].cross]]
         acts = target.row_slots.any() and heads != ()
         return {
             "source": source,
@@ -155,7 +157,7 @@ class Binder:
             site=at.site,
             rows=at.rows,
             keep=float(write.keep),
-            origin=value.origin if isinstance(value, Values) and write.keep == 0 else None,
+            copied=value if isinstance(value, Values) and write.keep == 0 else None,
             **spec,
         )
 
@@ -239,12 +241,13 @@ def without_own_copies(
     """
 
     def is_own(change: Change) -> bool:
-        origin = change.origin if isinstance(change, Writing) else None
-        if origin is None or origin.prefill() is not prefill:
+        values = change.copied if isinstance(change, Writing) else None
+        if values is None or (origin := values.origin) is None or origin.prefill() is not prefill:
             return False
         same_tokens = not origin.tokens or (tokens is not None and origin.tokens == tuple(tokens))
-        return same_tokens and origin.edit == tuple(edit[: len(origin.edit)])
+        same_edit = origin.edit == tuple(edit[: len(origin.edit)])
+        return same_tokens and same_edit and bool(checksum(values.tensor) == origin.checksum)
 
-    rest = tuple(change for change in edit if not is_own(change))
     copies = [change for change in edit if isinstance(change, Writing) and is_own(change)]
-    return rest if all(copy.origin.edit == rest for copy in copies) else edit
+    rest = tuple(change for change in edit if change not in copies)
+    return rest if all(copy.copied.origin.edit == rest for copy in copies) else edit

@@ -29,7 +29,7 @@ def parse_range(text: str) -> tuple[int, int]:
 
 
 def numbers(chosen: Numbers, count: int, what: str) -> tuple[int, ...]:
-    """Layers or heads, in rising order. Negative ones count from the end."""
+    """Layers or heads, in the order given. Negative ones count from the end."""
     if chosen is None:
         return tuple(range(count))
     if isinstance(chosen, str):
@@ -40,12 +40,14 @@ def numbers(chosen: Numbers, count: int, what: str) -> tuple[int, ...]:
         if first > last:
             raise UsageError(f"The {what}s {chosen} run backwards.")
         return tuple(range(first, last + 1))
+    if isinstance(chosen, range) and (chosen.stop - chosen.start) * chosen.step < 0:
+        raise UsageError(f"The {what}s {chosen} run backwards.")
     if isinstance(chosen, range) and chosen:
         if min(chosen) < 0 <= max(chosen):
             raise UsageError(f"The {what}s {chosen} would wrap around the end. Start them at 0.")
         chosen = [number for number in chosen if number < count] or chosen  # as a slice would
     given: Any = chosen
-    return tuple(sorted(set(indices(given, count, what).tolist())))
+    return tuple(dict.fromkeys(indices(given, count, what).tolist()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,11 +100,11 @@ class At:
 
     def set(self, value: ArrayLike | Values | Trace) -> Write:
         """Put a value here, or what another trace has here."""
-        return Write(self, 0.0, value)
+        return Write(self, 0.0, _given(value))
 
     def add(self, value: ArrayLike | Values | Trace) -> Write:
         """Add a value to what is here."""
-        return Write(self, 1.0, value)
+        return Write(self, 1.0, _given(value))
 
     def scale(self, factor: float) -> Write:
         """Multiply what is here. 0 ablates it."""
@@ -118,6 +120,12 @@ class Write:
     value: ArrayLike | Values | Trace | None = None
     """A number or a vector, for every row; an array that broadcasts to the shape that `Trace.read`
     gives here; `Values` that were read, which apply to the rows that they hold; or a trace."""
+
+
+def _given(value: ArrayLike | Values | Trace | None) -> ArrayLike | Values | Trace:
+    if value is None:
+        raise UsageError("The value to be written is None. To ablate, use `at.scale(0)`.")
+    return value
 
 
 AnyEdit = Cut | Reweigh | Drop | Write | Change

@@ -218,6 +218,8 @@ class Model:
         """
         self.state()
         tokens = self.checked(tokens, at_least=0)
+        if np.shape(states)[1:] != (self.decoder.hidden_size,):
+            raise UsageError(f"The lens takes [rows, hidden], not the shape {np.shape(states)}.")
         rows = torch.as_tensor(np.asarray(states)).to(self.decoder.device, self.decoder.dtype)
         top, probability, asked = readouts.lens(self.decoder, rows, tokens)
         return top.cpu().numpy(), to_numpy(probability), to_numpy(asked)

@@ -19,6 +19,7 @@ from flowbench.engine.scanning import Reading, Scan
 from flowbench.errors import UsageError
 from flowbench.model.binding import without_own_copies
 from flowbench.model.edits import At, Numbers
+from flowbench.model.state import checksum
 from flowbench.model.values import Origin, Values
 from flowbench.results.display import PatchMap
 
@@ -39,7 +40,7 @@ class Readout:
             raise UsageError(
                 "There is nothing to read: no row, head or key. An answer's rows need `tokens`."
             )
-        _require_present(trace, at.rows, at.layers[-1])
+        _require_present(trace, at.rows, max(at.layers))
 
     def chunks(self, *, gradient: bool = False) -> Iterator[Values]:
         """A layer at a time and, for attention weights, as many rows as fit the budget."""
@@ -62,8 +63,11 @@ class Readout:
         tensor = torch.empty(shape, dtype=dtype, device=decoder.device)
         for layer, rows, part in self._readings(gradient):
             tensor[at.layers.index(layer), rows] = part.to(tensor.device)
-        origin = None if gradient else Origin(weakref.ref(trace.prefill), trace.edit, self._tokens)
-        return Values(tensor, at.site, at.layers, at.heads, self._rows, origin)
+        values = Values(tensor, at.site, at.layers, at.heads, self._rows)
+        if not gradient:
+            prefill = weakref.ref(trace.prefill)
+            values.origin = Origin(prefill, trace.edit, self._tokens, checksum(tensor))
+        return values
 
     @property
     def _width(self) -> int:
@@ -75,6 +79,8 @@ class Readout:
     def _readings(self, gradient: bool) -> Iterable[Reading]:
         if gradient and not self._tokens:
             raise UsageError("A gradient needs the `tokens` whose probability it is of.")
+        if gradient and torch.is_inference_mode_enabled():
+            raise UsageError("A gradient cannot be taken under torch.inference_mode().")
         if self._contrast is not None and not gradient:
             raise UsageError("Only a gradient has a `contrast`.")
         prompt, edit = self._trace.prefill, self._trace.edit
@@ -87,7 +93,7 @@ class Readout:
 def mean_attention(trace: Trace, rows: Group, keys: Group) -> NDArray[np.float32]:
     """As `Trace.attention`."""
     has_rows = rows.last or (rows.positions < len(trace) - 1).any()
-    if not has_rows or not (len(keys.positions) or len(keys.cross)):
+    if not has_rows or not (len(keys.positions) or len(keys.cross) or keys.last):
         raise UsageError(
             'There is no attention to read: no row or no key. The prompt\'s final row is "last".'
         )

@@ -8,15 +8,16 @@ import torch
 from torch import Tensor
 from torch.nn.modules import module as torch_modules
 
+BLOCK = 128
+"""So many bytes are summed before they are weighed: a narrow head in 16 bits."""
+
 
 def weights_state(module: Any) -> Hashable:
     """It reads every weight, because a write through `.data` leaves no other sign."""
-    weights = list(module.parameters())
     sums: dict[torch.device, list[Tensor]] = defaultdict(list)
-    for weight in weights:
-        sums[weight.device].append(_bit_sum(weight.detach()))
-    counters = tuple((weight.data_ptr(), weight._version) for weight in weights)
-    return counters, tuple(tuple(torch.stack(own).tolist()) for own in sums.values())
+    for weight in module.parameters():
+        sums[weight.device].append(checksum(weight))
+    return tuple(tuple(torch.stack(own).tolist()) for own in sums.values())
 
 
 def hooks_state(module: Any) -> Hashable:
@@ -38,8 +39,9 @@ def users_hooks(module: Any) -> tuple[int, ...]:
     )
 
 
-def _bit_sum(tensor: Tensor) -> Tensor:
-    """Exact, so that no change to one element gets lost in rounding."""
-    flat = tensor.reshape(-1)
-    is_aligned = flat.nbytes % 8 == 0 and flat.storage_offset() * flat.itemsize % 8 == 0
-    return flat.view(torch.int64 if is_aligned else torch.uint8).sum()
+def checksum(tensor: Tensor) -> Tensor:
+    """A sum of the bits, so that no change is lost in rounding, weighed so that order counts."""
+    parts = tensor.detach().reshape(-1).view(torch.uint8)
+    if len(parts) % BLOCK == 0 and parts.storage_offset() % 8 == 0:
+        parts = parts.view(torch.int64).view(-1, BLOCK // 8).sum(dim=1)
+    return (parts * torch.arange(1, 2 * len(parts), 2, device=parts.device)).sum()

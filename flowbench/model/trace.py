@@ -256,7 +256,8 @@ class Trace(Shown):
     def attention(self, rows: Group | str, keys: Group | str) -> Floats:
         """[layers, rows, keys]: the prompt's weights, averaged over heads.
 
-        Only the layers that have those keys count: for a cross-attention model, a few.
+        Only the layers that have those keys count: for a cross-attention model, a few. Among the
+        keys, the prompt's final position and last are one column.
         """
         self.model.require_current(self)
         return reading.mean_attention(self, self.binder.group(rows), self.binder.group(keys))

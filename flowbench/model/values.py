@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import ReferenceType
 
@@ -23,9 +23,11 @@ class Origin(NamedTuple):
     prefill: ReferenceType[Prefill]
     edit: tuple[Change, ...]
     tokens: tuple[int, ...]
+    checksum: Tensor
+    """The values' own, since the user may change them in place."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Values:
     """A site's values or gradients, on the model's device. `At.set` takes them as they are."""
 
@@ -35,7 +37,7 @@ class Values:
     layers: tuple[int, ...]
     heads: tuple[int, ...] | None
     rows: RowLabels
-    origin: Origin | None = None
+    origin: Origin | None = field(default=None, init=False)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -75,7 +75,7 @@ class _Checks:
         media = {
             "picture": (noise_picture(400, 100),),
             "two pictures": (noise_picture(70, 280, 1), noise_picture(330, 80, 2)),
-            "video": (noise_video(260, 64, self.n_frames),),
+            "video": (noise_video(260, 64, self.n_frames, gap=10),),
             "another picture": (noise_picture(400, 100, 7),),
         }
         self.samples = {

@@ -121,9 +121,14 @@ class LayerHooks:
     def _reweigh(self, values: Tensor, visible: Tensor, after_softmax: bool) -> Tensor:
         for change in self.changes:
             if isinstance(change, Reweighing) and change.after_softmax == after_softmax:
-                edges, values = self._edges(change, values.shape[2]), values.clone()
-                if (before := values[0][edges]).numel():
-                    values[0][edges] = change.rule(before.clone()).where(visible[0][edges], before)
+                (heads, rows, keys), values = self._edges(change, values.shape[2]), values.clone()
+                for row in rows.ravel():
+                    # A row's own pass holds the prompt, and the answer only as far as that row.
+                    held = keys <= (np.inf if self.is_cross else max(row, change.source.length - 2))
+                    edges = np.ix_(heads.ravel(), [row], keys[held])
+                    if (before := values[0][edges]).numel():
+                        after = change.rule(before.clone())
+                        values[0][edges] = after.where(visible[0][edges], before)
         return values
 
     def _write(self, change: Writing, values: Tensor) -> Tensor:

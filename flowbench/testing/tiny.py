@@ -61,7 +61,8 @@ def noise_picture(width: int, height: int, seed: int = 0) -> Media:
     return Media.picture(Image.fromarray(colours).resize((width, height), Image.Resampling.BICUBIC))
 
 
-def noise_video(width: int, height: int, n_frames: int, seed: int = 0) -> Media:
+def noise_video(width: int, height: int, n_frames: int, seed: int = 0, gap: float = 1.0) -> Media:
+    """Frames of `noise_picture`, `gap` seconds apart."""
     frames = tuple(noise_picture(width, height, seed + n).load().frames[0] for n in range(n_frames))
-    clip = Clip(frames, tuple(float(second) for second in range(n_frames)))
-    return Media(f"noise {width} {height} {n_frames} {seed}", lambda: clip, is_video=True)
+    clip = Clip(frames, tuple(gap * number for number in range(n_frames)))
+    return Media(f"noise {width} {height} {n_frames} {seed} {gap}", lambda: clip, is_video=True)

@@ -17,7 +17,7 @@ TOKENS = [40, 41, 42]
 SITES = ["residual", "attention", "mlp", "head"]
 RULES = {
     False: [lambda s: s + abs(s) / 2, lambda s: s - 1, lambda s: s.clamp(max=s.amax(-1, True) - 1)],
-    True: [lambda w: 0.6 * w, lambda w: w + w.sum(-1, keepdim=True) / 20],
+    True: [lambda w: 0.6 * w, lambda w: w.mean(-1, keepdim=True).expand_as(w)],
 }
 
 
@@ -160,6 +160,53 @@ def test_all_rows_of_another_trace_give_that_traces_answer(tiny):
     patched = trace.edited(At("residual", "all", "0..-1").set(other))
     np.testing.assert_allclose(patched.next_logits(), other.next_logits(), atol=1e-5)
     assert np.abs(trace.next_logits() - other.next_logits()).max() > 1e-2
+
+
+def test_values_that_were_changed_are_written_even_into_their_own_trace(tiny):
+    trace, *_ = case(tiny(), "picture")
+    at = At("residual", "patches", 2)
+    zeroed, negated = trace.read(at), trace.read(at)
+    zeroed.tensor.data.zero_()
+    edits = [
+        at.set(zeroed),
+        at.set(replace(negated, tensor=-negated.tensor)),
+        at.scale(0),
+        at.scale(-1),
+    ]
+    results = trace.logprobs_under([[edit] for edit in edits], TOKENS)
+    np.testing.assert_allclose(results[:2], results[2:], atol=1e-4)
+
+
+def test_a_rule_does_not_see_how_many_tokens_are_scored_after_its_row(tiny):
+    trace, _, literal = case(tiny(), "picture")
+    edit = [Reweigh("text", "after_image", RULES[True][1], after_softmax=True)]
+    firsts = [trace.edited(*edit).logprobs(TOKENS * n)[0] for n in (1, 5)]
+    np.testing.assert_allclose(firsts, literal.logprobs(TOKENS[:1], edit)[0], atol=1e-4)
+
+
+def test_arrays_follow_the_order_in_which_layers_and_heads_are_given(tiny):
+    trace, *_ = case(tiny(), "picture")
+    at, value = At("head", "last", [4, 1], [3, 0]), np.arange(4).reshape(2, 1, 2, 1)
+    edited = trace.edited(at.set(value))
+    assert (edited.read(at).numpy() == value).all()
+    assert edited.read(At("head", "last")).numpy()[[4, 4, 1, 1], 0, [3, 0, 3, 0], 0].tolist() == [
+        0,
+        1,
+        2,
+        3,
+    ]
+
+
+def test_a_gradient_on_a_long_prompt_keeps_its_graphs_only_if_they_fit(tiny):
+    sample, gradients, runs = replace(PICTURE, prompt="word " * 200), [], []
+    for memory in (4, 2**-8):
+        [trace] = tiny(memory=memory).variant().trace([sample])
+        counts = rows_by_layer(
+            trace.model, lambda t=trace: gradients.append(t.attention_gradients(5, "patches"))
+        )
+        runs.append(counts[0])
+    assert runs == [1, 2]
+    np.testing.assert_allclose(*gradients, atol=1e-5)
 
 
 def rows_by_layer(model, work):

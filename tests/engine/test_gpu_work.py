@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from devices import gpu_model
-from flowbench import Cut
+from flowbench import At, Cut, Drop, Reweigh
 from flowbench.engine import layer_attention
 from flowbench.engine.decoding import Stream
 from flowbench.testing import Literal, noise_picture
@@ -102,7 +102,20 @@ def test_a_decoding_step_takes_eight_kernels_a_layer_and_copies_no_prefix(
     assert len(readers) == 1 and "efficient_attention" in readers.pop()
 
 
-@pytest.mark.parametrize("family", ["llava_next", "qwen3_vl", "gemma3", "mllama"])
+@pytest.mark.parametrize("memory", [4, 2**-6])
+def test_repeats_that_even_out_a_batch_stay_within_the_budget(tiny_folder, memory):
+    with gpu_model(tiny_folder("llava"), memory=memory) as (model, _):
+        plain, _ = masked_traces(model, [3, 1, 1, 1])
+        long = [replace(trace, sample=replace(PICTURE, max_new_tokens=300)) for trace in plain]
+        model.stop_tokens, sizes = set(range(400)), []
+        model.stop_tokens -= {int(trace.next_logits().argmax()) for trace in plain}
+        model.decoder.layers[0].register_forward_pre_hook(lambda m, a: sizes.append(len(a[0])))
+        model.replies(long)
+    assert max(sizes) == (12 if memory == 4 else 6)
+    assert max(sizes) * 300 * model.decoder.cache_bytes < model.decoder.budget.working
+
+
+@pytest.mark.parametrize("family", ["llava_dynamic_rope", "qwen3_vl", "gemma3", "mllama"])
 def test_no_layer_waits_for_the_device_and_a_token_waits_once(tiny_folder, family):
     with gpu_model(tiny_folder(family), "mixed") as (model, pretence):
         model.stop_tokens, layers, in_the_loop = set(), model.decoder.layers, []
@@ -115,6 +128,8 @@ def test_no_layer_waits_for_the_device_and_a_token_waits_once(tiny_folder, famil
             sweep = [[Cut(*trace.flow("image->last"), [n, n + 1])] for n in range(5)]
             trace.logprobs_under([*sweep, [Cut(*trace.flow("image->text"))]], [1, 2, 3])
             masked[0].attention(trace.group("after_image"), trace.group("patches"))
+            edits = Drop("object", 2), At("mlp").scale(0.5), Reweigh("image", "last", abs)
+            trace.edited(*edits).logprobs([1, 2])
             assert waits and len(marks) >= 5
 
             two_streams = [trace.cut(Cut(*trace.flow("text->last"))) for trace in plain]

@@ -62,6 +62,11 @@ MISTAKES = {
     "no frame 1": lambda t: t.group(frame=1),
     "does not hold the words": lambda t: t.group(phrase="hat"),
     "or a phrase": lambda t: t.group("image", frame=0),
+    "is None": lambda t: At("mlp").set(None),
+    "2. run backwards": lambda t: t.cut(Cut("image", "last", range(5, 2))),
+    "The lens takes": lambda t: t.model.lens(t.read(At("residual")).numpy()),
+    "a token's id": lambda t: t.reply_with(t, lambda first, second: -1),
+    "inference_mode": lambda t: torch.inference_mode()(t.gradient)(At("mlp"), [5]),
     "a list of samples": lambda t: t.model.trace(PICTURE),
 }
 
@@ -98,7 +103,12 @@ def nudge(weight):
     weight[3, 5] += 1
 
 
+def swap_rows(weight):
+    weight[[0, 1]] = weight[[1, 0]]
+
+
 CHANGES = {
+    "in order": lambda module: swap_rows(module.get_decoder().layers[0].mlp.up_proj.weight.data),
     "in place": lambda module: nudge(module.get_decoder().layers[0].mlp.up_proj.weight),
     "through .data": lambda module: nudge(module.get_decoder().layers[0].mlp.up_proj.weight.data),
     "in the tower": lambda module: nudge(module.model.connector.modality_projection.proj.weight),

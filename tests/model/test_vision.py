@@ -14,7 +14,7 @@ def test_pictures_that_share_the_tower_give_the_stock_logits_of_each_alone(tiny,
     model, calls = tiny(family), []
     media = [
         *(noise_picture(*size, n) for n, size in enumerate([(200, 150), (200, 150), (90, 170)])),
-        *(noise_video(200, 150, 2, seed) for seed in (11, 22)),
+        *(noise_video(200, 150, 4, seed, gap=seed) for seed in (11, 22)),
     ]
     samples = [
         replace(PICTURE, media=(one,), prompt="Why" * (n + 1)) for n, one in enumerate(media)
