@@ -9,6 +9,7 @@ PARTS = (
     "flow",
     "widths",
     "aif",
+    "study",
     "lmms",
     "decoding",
     "knockout",

@@ -5,9 +5,8 @@ from contextlib import nullcontext
 from benchmarks import subjects
 from benchmarks.timing import Side, race
 from flowbench.results.records import Settings
-from flowbench.runner.batches import make_batches
 from flowbench.runner.job import Job
-from flowbench.runner.worker import Worker
+from flowbench.runner.worker import run_samples
 from flowbench.testing import Literal
 from flowbench_plugins.probes import Aif, Baseline
 from flowbench_tasks import Pope
@@ -15,9 +14,8 @@ from flowbench_tasks import Pope
 
 def plain_replies(model, probe, samples):
     settings = Settings(plugin=probe.name, task="pope", model="")
-    worker = Worker(Job(settings, probe, Pope(), model.checkpoint, samples), model)
-    batches = [(batch, ()) for batch in make_batches(samples, 32)]
-    records = [result.record for result in worker.process(batches)]
+    job = Job(settings, probe, Pope(), model.checkpoint, samples)
+    records = [result.record for result in run_samples(job, model, samples)]
     if failed := [record.error for record in records if record.error]:
         raise SystemExit(failed[0])
     return [(record.baseline or record).prediction for record in records]

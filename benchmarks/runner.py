@@ -9,12 +9,12 @@ from PIL import Image
 
 from benchmarks.timing import in_a_new_process
 from flowbench import Adapter, Clip, Media, Sample, Table, Task
-from flowbench.api import publish
+from flowbench.api.publishing import publish
 from flowbench.model.checkpoint import Checkpoint
 from flowbench.results.records import Answer, ModelFacts, Settings
 from flowbench.runner.job import Job
-from flowbench.runner.loop import run_job
-from flowbench.runner.results import Result, new_record, previews
+from flowbench.runner.loop import run_jobs
+from flowbench.runner.results import Result, Started, new_record, previews
 from flowbench_plugins.probes import Baseline
 
 
@@ -25,13 +25,14 @@ class Idle(Adapter):
 class AlwaysYes:
     """A pool with no model. It scores its reply, and makes each picture's preview."""
 
-    def start(self, job):
-        self.job = job
-        return ModelFacts(adapter="idle", revision="0", dtype="float32", depth=0)
+    def start(self, jobs):
+        [self.job] = jobs
+        return Started(ModelFacts(adapter="idle", revision="0", dtype="float32", depth=0), [[]])
 
     def results(self, orders):
-        for batch, _ in orders:
-            samples = (self.job.samples[index] for index in batch)
+        by_id = {sample.id: sample for sample in self.job.samples}
+        for order in orders:
+            samples = (by_id[sample_id] for sample_id in order.ids)
             for media, questions in groupby(samples, lambda sample: sample.media):
                 questions = list(questions)
                 described, files = previews(questions[0], [media[0].load()])
@@ -67,7 +68,7 @@ def run(count):
         samples,
     )
     with TemporaryDirectory() as folder:
-        finished = publish(run_job(job, AlwaysYes(), Path(folder), quiet=True))
+        [finished] = publish(run_jobs([job], AlwaysYes(), [Path(folder)], quiet=True))
         if finished.summary.n_probed != count:
             raise SystemExit(finished.summary.notes)
         return time.perf_counter() - start

@@ -40,7 +40,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"flowbench: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt as interrupt:
-        print("flowbench: stopped. The same command goes on from here.", file=sys.stderr)
+        but = ", without --fresh," if arguments.get("fresh") else ""
+        print(f"flowbench: stopped. The same command{but} goes on from here.", file=sys.stderr)
         return 128 + (signal.SIGTERM if isinstance(interrupt, _Terminated) else signal.SIGINT)
     finally:
         signal.signal(signal.SIGTERM, previous)

@@ -1,31 +1,50 @@
 """What each command does. Each imports what it needs, so that the others start quickly."""
 
+import shlex
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from flowbench.errors import UsageError
+from flowbench.errors import FlowbenchError, UsageError
 from flowbench.host.registry import registry
-from flowbench.inputs.options import parse_options
+from flowbench.inputs.options import options_by_owner, parse_options, parse_sweeps
 from flowbench.report import terminal
 from flowbench.report.cells import printable
 from flowbench.results.run import Run
 
 
-def evaluate(task: list[str], data: list[str], task_options: list[str], **arguments: Any) -> int:
-    from flowbench.api import evaluate_tasks
+def evaluate(
+    plugin: list[str],
+    task: list[str],
+    data: list[str],
+    keep: list[str],
+    until_kept: list[str],
+    **arguments: Any,
+) -> int:
+    from flowbench.api.studies import run_study
 
-    names = _split_at_commas(task)
-    folders, options = _data_by_task(names, data), _options_by_task(names, task_options)
-    tasks = [(name, folders.get(name), options[name]) for name in names]
-    return _show(evaluate_tasks(tasks, quiet=False, **_with_parsed_options(arguments)))
+    probes, tasks = _split_at_commas(plugin), _split_at_commas(task)
+    runs = run_study(
+        probes,
+        tasks,
+        data=_data_by_task(tasks, data),
+        keep=_by_probe(probes, keep),
+        until_kept=_by_probe(probes, until_kept),
+        **_with_parsed_options(arguments),
+    )
+    finished = list(_printed(runs))
+    if len(finished) > len(tasks):
+        _show_comparison(finished, arguments["load"])
+    return _exit_status(finished)
 
 
-def ask(**arguments: Any) -> int:
+def ask(plugin: list[str], **arguments: Any) -> int:
     from flowbench import api
 
-    return _show([api.ask(quiet=True, **_with_parsed_options(arguments))])
+    probes = _split_at_commas(plugin) or ["baseline"]
+    return _show(api.ask(plugin=probes, quiet=True, **_with_parsed_options(arguments)))
 
 
 def score(**arguments: Any) -> int:
@@ -95,7 +114,8 @@ def lmms_tasks(data: list[str], task_options: list[str], load: list[Path]) -> in
 
     plugins = registry(*load).tasks
     names = [name for name in plugins.names if plugins[name].is_benchmark]
-    print(write_tasks(_data_by_task(names, data), _options_by_task(names, task_options), load))
+    options = options_by_owner(parse_options(task_options), names, "-T")
+    print(write_tasks(_data_by_task(names, data), options, load))
     return 0
 
 
@@ -112,12 +132,36 @@ COMMANDS: Mapping[str, Callable[..., int]] = {
 
 
 def _show(runs: Iterable[Run]) -> int:
-    """Print each run as it ends. Gives the exit status: 1 if any sample failed."""
-    status = 0
-    for run in runs:
+    return _exit_status(list(_printed(runs)))
+
+
+def _printed(runs: Iterable[Run]) -> Iterator[Run]:
+    """Print each run as it ends."""
+    for number, run in enumerate(runs):
+        if number:
+            print()
         terminal.show_run(run)
-        status |= run.summary.n_failed > 0
-    return status
+        yield run
+
+
+def _exit_status(runs: Sequence[Run]) -> int:
+    return int(any(run.summary.n_failed for run in runs))
+
+
+def _show_comparison(runs: Sequence[Run], load: Sequence[Path]) -> None:
+    """The table, if the runs' answers can differ; and the command that draws them side by side."""
+    from flowbench.report.comparison.results import compare_runs
+    from flowbench.report.comparison.tables import comparison_tables
+
+    print()
+    # Probes that only measure all record the same answers, unless the task or the method varies.
+    setups = {(r.manifest.task, repr(r.manifest.task_options), r.summary.under) for r in runs}
+    setups_vary = len(setups) > len({run.manifest.task for run in runs})
+    if setups_vary or any(run.summary.baseline is not None for run in runs):
+        with suppress(FlowbenchError):  # as a task's variants, runs may have no sample in common
+            terminal.show_pieces(comparison_tables(compare_runs(runs)))
+    words = [str(run.folder) for run in runs] + [f"--load={file}" for file in load]
+    print(printable(f"Side by side: flowbench report {shlex.join(words)}"))
 
 
 def _split_at_commas(given: Iterable[str]) -> list[str]:
@@ -125,10 +169,18 @@ def _split_at_commas(given: Iterable[str]) -> list[str]:
 
 
 def _with_parsed_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        key: parse_options(value) if key.endswith("_options") else value
-        for key, value in arguments.items()
-    }
+    parsed = {key: parse_options(arguments[key]) for key in arguments if key.endswith("_options")}
+    sweep = {"sweep": parse_sweeps(arguments["sweep"])} if "sweep" in arguments else {}
+    return {**arguments, **parsed, **sweep}
+
+
+def _by_probe(names: Sequence[str], given: Iterable[str]) -> dict[str, str]:
+    """VALUE is for every probe, and PLUGIN=VALUE for one."""
+    values = {}
+    for entry in sorted(given, key=lambda entry: "=" in entry):
+        name, _, value = entry.rpartition("=")
+        values |= dict.fromkeys([name] if name else names, value)
+    return values
 
 
 def _data_by_task(names: Sequence[str], given: Iterable[str]) -> dict[str, Path]:
@@ -142,16 +194,3 @@ def _data_by_task(names: Sequence[str], given: Iterable[str]) -> dict[str, Path]
         else:
             raise UsageError(f"With several tasks, write --data TASK=PATH, not --data {entry}.")
     return folders
-
-
-def _options_by_task(names: Sequence[str], pairs: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """KEY is for every task, and TASK.KEY for one."""
-    options = parse_options(pairs)
-    by_task: dict[str, dict[str, Any]] = {name: {} for name in names}
-    for key in sorted(options, key=lambda key: "." in key):
-        name, _, option = key.rpartition(".")
-        if name and name not in by_task:
-            raise UsageError(f"-T {key}: {name!r} is not among the tasks: {', '.join(names)}.")
-        for owner in [name] if name else names:
-            by_task[owner][option] = options[key]
-    return by_task

@@ -18,7 +18,7 @@ def build_parser() -> ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     for name, about, add_arguments in (
-        ("eval", "Run a probe on one or more tasks.", _eval_arguments),
+        ("eval", "Run probes on one or more tasks.", _eval_arguments),
         ("ask", "Ask one question about a picture or a video.", _ask_arguments),
         ("score", "Score saved answers, with no model.", _score_arguments),
         ("list", "Show the plugins, where they come from, and their options.", _list_arguments),
@@ -52,7 +52,8 @@ def build_parser() -> ArgumentParser:
 
 def _eval_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--plugin", required=True, metavar="NAME", help="the probe; see `flowbench list`")
+    about = "the probe (see `flowbench list`); repeat it, or use commas, for several on one pass"
+    _repeatable(parser, "--plugin", "NAME", about, required=True)
     _repeatable(parser, "--task", "NAME", "repeat it, or use commas, for several", required=True)
     _repeatable(
         parser,
@@ -61,12 +62,10 @@ def _eval_arguments(parser: ArgumentParser) -> None:
         "the task's files, in place of the hub; TASK=PATH for one of several",
     )
     add("--limit", type=int, metavar="N", help="the first N samples only")
-    add("--until-kept", type=int, metavar="N", help="stop when N samples have passed the filter")
-    add(
-        "--keep",
-        choices=("correct", "wrong", "all"),
-        help="which samples are probed (default: the probe's)",
-    )
+    about = "stop when N samples have passed the filter; PLUGIN=N for one of several"
+    _repeatable(parser, "--until-kept", "N", about)
+    about = "which samples are probed (default: the probe's); PLUGIN=WHICH for one of several"
+    _repeatable(parser, "--keep", "{correct,wrong,all}", about)
     add("--workers", type=int, default=1, metavar="N", help="model replicas, on Ray")
     add("--cluster", metavar="ADDRESS", help="join this Ray cluster, in place of starting one")
     add(
@@ -79,7 +78,7 @@ def _ask_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("file", type=Path, metavar="IMAGE_OR_VIDEO")
     add("question", metavar="QUESTION")
-    add("--plugin", default="baseline", metavar="NAME", help="the probe (default: baseline)")
+    _repeatable(parser, "--plugin", "NAME", "the probe, or several (default: baseline)")
     add("--answer", help="the right answer")
     add(
         "--box", type=float, nargs=4, metavar=("X1", "Y1", "X2", "Y2"), help="the object, in pixels"
@@ -152,10 +151,20 @@ def _task_arguments(parser: ArgumentParser) -> None:
         metavar="FOLDER",
         help="default: a folder under runs/, named for the settings",
     )
+    parser.add_argument(
+        "--fresh",
+        action="store_true",
+        help="start again, in place of the run that the folder holds",
+    )
     _options(parser, "-T", "task")
 
 
 def _run_arguments(parser: ArgumentParser) -> None:
+    about = "a run for each value of an option of a probe or a task, as in aif.ratio=0.1,0.3"
+    _repeatable(parser, "--sweep", "NAME.KEY=A,B", about)
+    parser.add_argument(
+        "--under", metavar="METHOD", help="probe the model as this method changes it, such as aif"
+    )
     parser.add_argument(
         "--seed", type=int, default=0, metavar="N", help="for subsets and random controls"
     )
@@ -179,7 +188,10 @@ def _model_arguments(parser: ArgumentParser) -> None:
 
 
 def _options(parser: ArgumentParser, flag: str, kind: str) -> None:
-    _repeatable(parser, flag, "KEY=VALUE", f"an option of the {kind}", dest=f"{kind}_options")
+    about = f"an option of the {kind}" + (
+        "" if kind == "model" else "; NAME.KEY for one of several"
+    )
+    _repeatable(parser, flag, "KEY=VALUE", about, dest=f"{kind}_options")
 
 
 def _repeatable(parser: ArgumentParser, flag: str, metavar: str, about: str, **more: Any) -> None:

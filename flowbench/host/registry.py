@@ -4,8 +4,9 @@ import importlib.util
 import logging
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import lru_cache, partial
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -16,6 +17,7 @@ from flowbench.errors import FlowbenchError, UsageError
 from flowbench.host import hookspecs
 from flowbench.host.probe import Probe
 from flowbench.host.task import Task
+from flowbench.inputs.fingerprint import fingerprint
 from flowbench.inputs.options import Plugin, unknown
 from flowbench.model.adapter import Adapter
 from flowbench.model.checkpoint import Checkpoint, find_checkpoint
@@ -86,15 +88,13 @@ class Registry:
 
     def checkpoint(self, source: str, options: Mapping[str, Any]) -> Checkpoint:
         """A hub id or a folder, with the adapter that serves it, configured by the `-M` options."""
-        return find_checkpoint(source, options, self._adapter_for)
+        return find_checkpoint(source, options, self.adapter_for)
 
     def task(self, name: str, options: Mapping[str, Any]) -> Task:
-        """A configured task. `FAMILY:MEMBER` names one of the tasks that a plugin stands for."""
-        family, colon, member = name.partition(":")
-        task = self.tasks[family].configure(options)
-        return task.member(member) if colon else task
+        """A configured task."""
+        return member_named(name, self.tasks[name.partition(":")[0]].configure(options))
 
-    def _adapter_for(self, source: str, model_type: str) -> type[Adapter]:
+    def adapter_for(self, source: str, model_type: str) -> type[Adapter]:
         entries = self.models.entries
         serving = [entry for entry in entries if model_type in entry.plugin.model_types]
         if not serving:
@@ -128,17 +128,31 @@ class Registry:
                 shelves[name].add(plugins, origin)
 
 
-@cache
+def member_named(name: str, task: Task) -> Task:
+    """`FAMILY:MEMBER` names one of the tasks that a plugin stands for. Any other is the task."""
+    _, colon, member = name.partition(":")
+    return task.member(member) if colon else task
+
+
 def registry(*files: Path) -> Registry:
-    """The installed plugins, and those in `files`."""
+    """The installed plugins, and those in `files`, which are run again when they have changed."""
+    contents = None
+    with suppress(OSError):  # the registry says which file does not load
+        contents = fingerprint(map(Path, files))
+    return _registry(tuple(dict.fromkeys(Path(file).absolute() for file in files)), contents)
+
+
+@lru_cache(maxsize=32)
+def _registry(files: tuple[Path, ...], contents: str | None) -> Registry:
     return Registry(files)
 
 
 def _import_file(file: Path) -> object:
     name = f"flowbench_local_{file.stem}"
     spec = importlib.util.spec_from_file_location(name, file)
-    if spec is None or spec.loader is None:
+    if spec is None:
         raise ImportError("it is not a Python file")
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    # Not through the loader, whose cache misses an edit that keeps the file's size and second.
+    exec(compile(file.read_bytes(), file, "exec"), vars(module))
     return module

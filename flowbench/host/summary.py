@@ -6,25 +6,37 @@ from collections.abc import Mapping, Sequence
 from flowbench.host.outcome import ScoredAnswers
 from flowbench.host.overview import checked_overview
 from flowbench.host.probe import Overview, Probe
-from flowbench.host.run_plugins import probe_of, task_of
+from flowbench.host.run_plugins import method_of, probe_of, task_of
 from flowbench.host.task import Task
 from flowbench.results.records import MEAN_SCORE, Outcome, Record, Summary
 from flowbench.results.run import Run
 
 
-def summarise(run: Run, task: Task, probe: Probe | None, seconds: Mapping[str, float]) -> Summary:
-    manifest, records = run.manifest, [record for record in run.samples if not record.error]
+def summarise(
+    run: Run,
+    task: Task,
+    probe: Probe | None,
+    seconds: Mapping[str, float],
+    method: Probe | None = None,
+) -> Summary:
+    """The plain model is scored on all that it answered, whether or not the probe then failed."""
+    manifest, records = run.manifest, run.answered
     answers = ScoredAnswers(task, records)
-    plain_records = [r.answered(r.baseline) if r.baseline else r for r in records]
-    changes_answer = any(record.baseline for record in records)
-    plain = ScoredAnswers(task, plain_records) if changes_answer else None
+    paired = _with_plain_answers(records)
+    plain = effect = None
+    if any(record.baseline for record in run.samples):
+        plain = ScoredAnswers(task, _with_plain_answers(run.samples))
+        is_same = len(paired) == len(plain.records)
+        effect = answers.outcome(plain if is_same else ScoredAnswers(task, paired))
 
     overview, faults = checked_overview(probe, run) if probe and run.probed else (Overview(), [])
-    n_kept = sum(record.kept for record in records)
+    label, under = probe.label if probe else manifest.plugin, method.label if method else None
+    under = under or manifest.under
+    n_kept = sum(record.kept for record in run.samples)
     enough_kept = manifest.until_kept is not None and n_kept >= manifest.until_kept
     return Summary(
         n=len(run.samples),
-        n_failed=len(run.samples) - len(records),
+        n_failed=sum(bool(record.error) for record in run.samples),
         n_kept=n_kept,
         n_probed=len(run.probed),
         n_unreadable=answers.n_unreadable,
@@ -33,14 +45,15 @@ def summarise(run: Run, task: Task, probe: Probe | None, seconds: Mapping[str, f
         split_size=manifest.n_planned if manifest.model is None else None,
         metrics=answers.metrics,
         baseline=plain.metrics if plain else None,
-        effect=answers.outcome(plain) if plain else None,
+        effect=effect,
         n_unreadable_baseline=plain.n_unreadable if plain else None,
         n_cut_off_baseline=plain.n_cut_off if plain else None,
-        conditions=_conditions(task, plain_records),
+        conditions=_conditions(task, paired),
         probe=dict(overview.values),
-        label=probe.label if probe else manifest.plugin,
+        label=run_label(label, under),
+        under=under,
         raw_scale=[name for name in (MEAN_SCORE, *answers.metrics) if not task.is_share(name)],
-        notes=[*_notes(run, records), *faults],
+        notes=[*_notes(run, records), *_failure_notes(run), *faults],
         pieces=list(overview.pieces),
         seconds=dict(seconds),
     )
@@ -49,12 +62,21 @@ def summarise(run: Run, task: Task, probe: Probe | None, seconds: Mapping[str, f
 def summarise_saved(run: Run) -> Summary:
     """Sum up a folder that has no summary, with its task and probe if they are at hand."""
     task = task_of(run)
-    summary = summarise(run, task or Task(), probe_of(run), {})
+    summary = summarise(run, task or Task(), probe_of(run), {}, method_of(run))
     if task is None:
         summary.notes.append(
             f"The task {run.manifest.task} is not at hand: this is the mean score."
         )
     return summary
+
+
+def run_label(probe: str, under: str | None) -> str:
+    return f"{probe} under {under}" if under else probe
+
+
+def _with_plain_answers(records: Sequence[Record]) -> list[Record]:
+    """The samples that the plain model answered, each with that answer."""
+    return [r.answered(r.baseline) if r.baseline else r for r in records if r.has_plain_answer]
 
 
 def _conditions(task: Task, plain: Sequence[Record]) -> dict[str, Outcome]:
@@ -73,7 +95,8 @@ def _conditions(task: Task, plain: Sequence[Record]) -> dict[str, Outcome]:
 
 def _notes(run: Run, records: Sequence[Record]) -> list[str]:
     notes, manifest = [], run.manifest
-    kept, saw_all = sum(record.kept for record in records), len(run.samples) >= manifest.n_planned
+    kept = sum(record.kept for record in run.samples)
+    saw_all = len(run.samples) >= manifest.n_planned
     if manifest.model is None:
         if not saw_all:
             notes.append(
@@ -90,8 +113,17 @@ def _notes(run: Run, records: Sequence[Record]) -> list[str]:
         notes.append(f"The samples ran out with {kept} kept, of {manifest.until_kept} asked for.")
     for reason, count in Counter(r.skipped for r in records if r.skipped).most_common(3):
         notes.append(f"{count} kept but not probed. {reason}")
+    return notes
+
+
+def _failure_notes(run: Run) -> list[str]:
     failed = [record for record in run.samples if record.error]
-    notes += [f"{record.id} failed. {record.error}" for record in failed[:3]]
+    notes = [f"{record.id} failed. {record.error}" for record in failed[:3]]
     if len(failed) > 3:
         notes.append(f"{len(failed) - 3} more failed; samples.jsonl has the reasons.")
+    if n_answered := sum(record.has_plain_answer for record in failed):
+        where = "the metrics"
+        if any(record.baseline for record in run.samples):
+            where = "the baseline, but not in the probe's metrics or the paired difference"
+        notes.append(f"The probe failed on {n_answered} answered samples. They count in {where}.")
     return notes

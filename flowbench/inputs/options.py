@@ -3,12 +3,14 @@
 import difflib
 import inspect
 import json
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from flowbench.errors import UsageError
+from flowbench.inputs.source_files import SourceFiles
 
 
 class Plugin(BaseModel):
@@ -24,6 +26,11 @@ class Plugin(BaseModel):
     )
 
     name: ClassVar[str]
+    __source_files__: ClassVar[SourceFiles]
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        cls.__source_files__ = SourceFiles(cls.__module__)
 
     @classmethod
     def about(cls) -> str:
@@ -54,16 +61,60 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
 
 def parse_options(pairs: Iterable[str]) -> dict[str, Any]:
     """Read KEY=VALUE pairs. A value is JSON, or else text."""
-    options = {}
-    for pair in pairs:
-        key, equals, value = pair.partition("=")
-        if not equals:
-            raise UsageError(f"An option is written KEY=VALUE, not {pair!r}.")
-        try:
-            options[key] = json.loads(value)
-        except ValueError:
-            options[key] = value
-    return options
+    return {key: _parse_value(text) for key, text in map(_split_pair, pairs)}
+
+
+def parse_sweeps(pairs: Iterable[str]) -> dict[str, list[Any]]:
+    """Read KEY=VALUE,VALUE pairs, or KEY=[VALUE,VALUE]. Brackets and quotes may hold commas."""
+    sweeps = {}
+    for key, text in map(_split_pair, pairs):
+        if key in sweeps:
+            raise UsageError(f"--sweep {key} is given twice. Write its values with commas between.")
+        values = [_parse_value(item.strip()) for item in _split_values(text) if item.strip()]
+        sweeps[key] = values[0] if len(values) == 1 and isinstance(values[0], list) else values
+    return sweeps
+
+
+def options_by_owner(
+    options: Mapping[str, Any],
+    owners: Sequence[str],
+    flag: str,
+    takers: Callable[[str], Sequence[str]] | None = None,
+) -> dict[str, dict[str, Any]]:
+    """OWNER.KEY is for one plugin. A bare KEY is for its `takers`, by default for all."""
+    by_owner: dict[str, dict[str, Any]] = {owner: {} for owner in owners}
+    for key in sorted(options, key=lambda key: "." in key):
+        name, _, option = key.rpartition(".")
+        if name and name not in by_owner:
+            raise UsageError(f"{flag} {key}: {name!r} is not among {', '.join(owners)}.")
+        for owner in [name] if name else takers(key) if takers else owners:
+            by_owner[owner][option] = options[key]
+    return by_owner
+
+
+def _split_pair(pair: str) -> tuple[str, str]:
+    key, equals, text = pair.partition("=")
+    if not equals:
+        raise UsageError(f"An option is written KEY=VALUE, not {pair!r}.")
+    return key, text
+
+
+def _parse_value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def _split_values(text: str) -> list[str]:
+    items, depth = [""], 0
+    for token in re.findall(r'"(?:[^"\\]|\\.)*"|.', text, re.DOTALL):
+        depth += (token in ("[", "{")) - (token in ("]", "}"))
+        if token == "," and depth == 0:
+            items.append("")
+        else:
+            items[-1] += token
+    return items
 
 
 def describe_faults(error: ValidationError, options: Mapping[str, Any]) -> str:

@@ -24,9 +24,8 @@ from flowbench.lmms.served_task import SERVED
 from flowbench.model.checkpoint import DEFAULT_MODEL
 from flowbench.model.loading import load_checkpoint
 from flowbench.results.records import Settings
-from flowbench.runner.batches import make_batches
 from flowbench.runner.job import Job, require
-from flowbench.runner.worker import Worker
+from flowbench.runner.worker import run_samples
 
 log = logging.getLogger("flowbench")
 HOPELESS = 10
@@ -157,15 +156,8 @@ class ChatModel(lmms):  # type: ignore[misc]
         self.probe.check(samples)
         # A probe prepares on the whole split where we have it, so that all processes agree.
         split = served.split if served else samples
-        worker = Worker(
-            Job(self.settings, self.probe, Task(), self.model.checkpoint, split), self.model
-        )
-        place = {sample.id: index for index, sample in enumerate(split)}
-        batches = [
-            [place[samples[index].id] for index in batch]
-            for batch in make_batches(samples, self.settings.batch_size)
-        ]
-        results = worker.process((batch, ()) for batch in batches)
+        job = Job(self.settings, self.probe, Task(), self.model.checkpoint, split)
+        results = run_samples(job, self.model, samples)
         replies, failures = {}, {}
         for result in track(results, task, len(samples), disable=self.rank > 0):
             record = result.record

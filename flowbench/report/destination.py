@@ -14,7 +14,7 @@ from flowbench.results.run import Run
 
 log = logging.getLogger("flowbench")
 LEDGER = ".flowbench-report.json"
-"""Lists what earlier reports wrote into a folder that is not a run's."""
+"""Lists what earlier reports wrote into a folder."""
 _Ledger = RootModel[dict[str, list[str]]]
 """From a file's name to the hashes of the contents that flowbench may have left in it."""
 
@@ -27,7 +27,9 @@ def check_destination(runs: Sequence[Run], out: Path) -> None:
 def save_files(files: Mapping[str, bytes], runs: Sequence[Run], out: Path) -> None:
     """Write the files by their names. The page comes last, so it marks a whole report."""
     try:
-        if not _is_own_folder(runs, out):
+        if _is_own_folder(runs, out):
+            _replace_old_figures(files, out)
+        else:
             _claim(files, out)
         for name in sorted(files, key=lambda name: name == PAGE):
             try:
@@ -51,6 +53,28 @@ def _claim(files: Mapping[str, bytes], out: Path) -> None:
             f"The report would overwrite files in {out} that flowbench did not write, or that "
             f"were changed since: {', '.join(foreign)}. Move them, or choose another --out."
         )
+    _enter(files, present, ledger, out)
+
+
+def _replace_old_figures(files: Mapping[str, bytes], out: Path) -> None:
+    """In a run's folder whose samples have changed, remove the figures of the earlier ones."""
+    try:
+        ledger, figures = _read_ledger(out), inside(out, "figures")
+    except FlowbenchError:  # a damaged ledger or a link must not cost the run its report
+        return
+    if not (out / PAGE).exists():  # the runner removes it with any change
+        for file in figures.glob("*"):
+            if _hash_of_file(file) in ledger.pop(f"figures/{file.name}", ()):
+                file.unlink()
+    _enter(files, {}, ledger, out)
+
+
+def _enter(
+    files: Mapping[str, bytes],
+    present: Mapping[str, str | None],
+    ledger: dict[str, list[str]],
+    out: Path,
+) -> None:
     for name, content in files.items():
         # The old content stays listed, in case the process ends before the file is replaced.
         ledger[name] = [hashlib.sha256(content).hexdigest(), *filter(None, [present.get(name)])]

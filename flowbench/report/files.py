@@ -15,7 +15,7 @@ from flowbench.report.faults import left_out_on_fault
 from flowbench.report.page import render_page
 from flowbench.report.tables import run_pieces
 from flowbench.report.views import sample_pieces
-from flowbench.results.files import PAGE
+from flowbench.results.files import PAGE, SPREADSHEET
 from flowbench.results.numbers import numbers
 from flowbench.results.pieces import Bars, Curves, Grid, Overlay, Piece, Table
 from flowbench.results.run import Run
@@ -39,7 +39,7 @@ def write_report(
         if len(runs) == 1:
             [run] = runs
             files = _figure_files(run_pieces(run)) | _overlay_files(run, samples)
-            files["samples.csv"] = _csv_bytes(csv_text(run.rows()))
+            files[SPREADSHEET] = _csv_bytes(csv_text(run.rows()))
         else:
             files = _figure_files(joint)
     files[PAGE] = render_page(runs, joint=joint).encode()

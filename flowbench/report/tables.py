@@ -35,7 +35,7 @@ def run_pieces(run: Run) -> list[Piece]:
     else:
         scores = _metrics(summary), _categories(summary), _effect(summary)
         pieces = [*scores, *summary.pieces, _conditions(summary)]
-    n_pictures = len({record.group for record in run.samples if not record.error})
+    n_pictures = len({record.group for record in run.answered})
     return [
         captions.explaining_gaps(piece, n_pictures) if isinstance(piece, Table) else piece
         for piece in pieces
@@ -92,7 +92,7 @@ def _effect(summary: Summary) -> Table | None:
     return Table(
         title="Paired difference",
         caption="On the same samples, clustered by picture.",
-        columns=["", f"{summary.label} - baseline"],
+        columns=["", f"{summary.label} - {summary.under or 'baseline'}"],
         rows=[*rows, ["fixed", effect.fixed], ["broken", effect.broken]],
         headline=True,
     )
@@ -105,10 +105,11 @@ def _conditions(summary: Summary) -> Table | None:
     compared = metric if any(metric in outcome.differences for outcome in outcomes) else MEAN_SCORE
     any_cut_off = any(outcome.n_cut_off for outcome in outcomes)
     columns = ["", "n", _heading(summary, metric), "difference", "fixed", "broken", "unreadable"]
+    reference = summary.under or "the plain model"
     return Table(
         title="Conditions",
         caption=captions.sentences(
-            f"The difference is in {compared}, from the plain model on the same samples.",
+            f"The difference is in {compared}, from {reference} on the same samples.",
             captions.CUT_OFF if any_cut_off else "",
         ),
         columns=columns + ["cut off"] * any_cut_off,
@@ -134,7 +135,7 @@ def _replies(run: Run) -> Table | None:
     if not run.samples:
         return None
     record = run.samples[0]
-    answers = {"baseline": record.baseline} if record.baseline else {}
+    answers = {run.summary.under or "baseline": record.baseline} if record.baseline else {}
     answers |= {run.summary.label: record, **record.conditions}
     rows: list[list[Any]] = [
         [f"{name} (cut off)" if answer.cut_off else name, answer.prediction]
@@ -149,8 +150,9 @@ def _replies(run: Run) -> Table | None:
 def _sides(summary: Summary) -> dict[str, dict[str, Estimate]]:
     """The metrics under each column's heading."""
     if summary.baseline is None:
-        return {"plain model" if summary.label != "score" else "answers": summary.metrics}
-    return {"baseline": summary.baseline, summary.label: summary.metrics}
+        unprobed = "answers" if summary.label == "score" else summary.under or "plain model"
+        return {unprobed: summary.metrics}
+    return {summary.under or "baseline": summary.baseline, summary.label: summary.metrics}
 
 
 def _metric_rows(summary: Summary, metrics: Sequence[str]) -> list[list[Any]]:

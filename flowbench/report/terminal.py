@@ -26,7 +26,8 @@ def show_run(run: Run) -> None:
     console, summary, manifest = _console(), run.summary, run.manifest
     model = f", {manifest.model}" if manifest.model else ""
     console.print(_text(f"{summary.label} on {manifest.task}{model}", "bold"))
-    console.print(_text(counts(run)), end="\n\n")
+    reused = f" {run.n_reused} reused from an earlier run." if run.n_reused else ""
+    console.print(_text(counts(run) + reused), end="\n\n")
     show_pieces(piece for piece in run_pieces(run) if piece.headline)
     for note in summary.notes:
         console.print(_text(note, "yellow"), soft_wrap=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 from flowbench.errors import FlowbenchError
 
 MANIFEST, SAMPLES, SUMMARY, PAGE = "run.json", "samples.jsonl", "summary.json", "report.html"
+SPREADSHEET = "samples.csv"
 
 
 def arrays_file(sample_id: str) -> str:

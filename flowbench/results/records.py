@@ -12,10 +12,12 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidationError,
     model_validator,
 )
 
-from flowbench.errors import SampleError
+from flowbench.errors import SampleError, UsageError
+from flowbench.inputs.options import describe_faults
 from flowbench.inputs.sample import Region, Score
 from flowbench.results.pieces import Piece
 from flowbench.results.statistics import Estimate
@@ -105,10 +107,18 @@ class Record(Answer):
     conditions: dict[str, Answer] = Field(default_factory=dict)
     """The answer under each of the probe's other edits."""
     error: str | None = None
+    """Why it failed. If the probe failed, the model's own answer is still here."""
+    fingerprint: str = ""
+    """A hash of the sample and its media files, as they were when it was run."""
 
     def answered(self, answer: Answer) -> Self:
         """This sample with another answer in place of its own."""
         return self.model_copy(update={key: getattr(answer, key) for key in Answer.model_fields})
+
+    @property
+    def has_plain_answer(self) -> bool:
+        """Whether the model answered before the probe ran, even if the probe then failed."""
+        return not self.error or self.baseline is not None or self.prediction is not None
 
     @property
     def found(self) -> dict[str, Any]:
@@ -117,7 +127,7 @@ class Record(Answer):
 
     @property
     def change(self) -> Literal["fixed", "broken"] | None:
-        if self.baseline is None or self.baseline.correct == self.correct:
+        if self.error or self.baseline is None or self.baseline.correct == self.correct:
             return None
         return "fixed" if self.correct else "broken"
 
@@ -133,6 +143,9 @@ class Settings(_Json):
     plugin_options: dict[str, Any] = Field(default_factory=dict)
     task_options: dict[str, Any] = Field(default_factory=dict)
     model_options: dict[str, Any] = Field(default_factory=dict)
+    under: str | None = None
+    """The method that changes the model before the probe gets it."""
+    under_options: dict[str, Any] = Field(default_factory=dict)
     keep: Keep = "all"
     limit: PositiveInt | None = None
     until_kept: PositiveInt | None = None
@@ -143,6 +156,15 @@ class Settings(_Json):
     memory: PositiveFloat | None = None
     """The budget for working tensors, in GiB."""
     load: list[Path] = Field(default_factory=list)
+
+
+def checked_settings(*, model: str | None, data: Any = None, **fields: Any) -> Settings:
+    """The settings, or an error that names the wrong one. None stands for a field's default."""
+    given = {key: value for key, value in fields.items() if value is not None}
+    try:
+        return Settings(model=model, data=None if data is None else Path(data).absolute(), **given)
+    except ValidationError as error:
+        raise UsageError(f"Wrong setting: {describe_faults(error, given)}") from None
 
 
 class ModelFacts(_Json):
@@ -162,11 +184,17 @@ class Manifest(Settings):
 
     format_version: int = FORMAT_VERSION
     command: str = ""
-    """The command line that repeats the run."""
+    """The command line that repeats the run. Empty if it was given objects that no command has."""
     created: str = ""
     n_planned: int = 0
     """The samples of a complete run. For saved answers, those of the whole split."""
     data_fingerprint: str = ""
+    split_fingerprint: str = ""
+    """A hash of all the split's texts, if the task or the probe draws on them."""
+    drawn_media: list[tuple[Path, str]] = Field(default_factory=list)
+    """The files that the probe read to prepare itself, each with its hash."""
+    code: dict[str, str] = Field(default_factory=dict)
+    """A hash of the code of the "probe", the "task", the "adapter" and any "method"."""
     checkpoint: ModelFacts | None = None
     versions: dict[str, str] = Field(default_factory=dict)
 
@@ -209,6 +237,8 @@ class Summary(_Json):
     probe: dict[str, Any] = Field(default_factory=dict)
     label: str = ""
     """The probe and the settings that its reader must know, such as "aif (rule: shift)"."""
+    under: str | None = None
+    """The label of the method under which it ran. That then stands for the plain model."""
     raw_scale: list[str] = Field(default_factory=list)
     """Metrics that are no share of 1, and so are not shown in percent. May include "score"."""
     notes: list[str] = Field(default_factory=list)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from flowbench.errors import FlowbenchError
+from flowbench.inputs.options import Plugin
 from flowbench.results.files import MANIFEST, SAMPLES, SUMMARY, inside
 from flowbench.results.files import arrays_file as arrays_file
 from flowbench.results.numbers import numbers
@@ -32,6 +33,10 @@ class Run:
     _: KW_ONLY
     load: tuple[Path, ...] = ()
     """Local plugin files that the reader vouches for. Those that run.json names are never run."""
+    plugins: tuple[Plugin, ...] = ()
+    """The probe and the task themselves, in the process that made the run."""
+    n_reused: int = 0
+    """How many samples the command that gave this run took from an earlier one."""
     summariser: Callable[["Run"], Summary] | None = None
     """Sums up the samples, if the folder has no summary that can be read."""
     renderer: Callable[["Run"], str] | None = None
@@ -51,6 +56,16 @@ class Run:
         summary = self.summariser(self)
         summary.notes.extend(notes)
         return summary
+
+    @property
+    def answered(self) -> list[Record]:
+        """The samples in the metrics. Only a probe that changes answers loses one by failing."""
+        changes_answer = any(record.baseline for record in self.samples)
+        return [
+            record
+            for record in self.samples
+            if not record.error or (record.has_plain_answer and not changes_answer)
+        ]
 
     @property
     def probed(self) -> list[Record]:

@@ -1,9 +1,9 @@
 """From a batch's prompts to its results: answer, score, filter, probe."""
 
 from collections import deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from safetensors.numpy import save
@@ -17,19 +17,21 @@ from flowbench.model.scenes import Prompt, Scene
 from flowbench.model.trace import Trace
 from flowbench.results.records import Answer, Keep, Preview, plain_json
 from flowbench.results.run import arrays_file
+from flowbench.runner.faults import Fault, as_own_fault
 from flowbench.runner.job import Job
 from flowbench.runner.results import Result, new_record, previews
+from flowbench.runner.under import Subject, apply_method, without_plain_passes
 
-_Previews = tuple[list[Preview], dict[str, bytes]]
+T = TypeVar("T")
 
 
 class _Probed(NamedTuple):
     trace: Trace
-    plain: Answer
-    finding: Finding | NotApplicable | None
+    unprobed: Answer
+    """The answer that the filter saw: the plain model's, or the method's under `--under`."""
+    finding: Finding | NotApplicable | Fault | None
     """None if the filter did not keep the sample."""
 
-    @property
     def undecoded(self) -> list[Trace | JointReply]:
         """The finding's answers that are not text yet."""
         if not isinstance(self.finding, Finding):
@@ -43,54 +45,122 @@ def is_kept(answer: Answer, keep: Keep) -> bool:
     return keep == "all" or answer.correct is None or answer.correct == (keep == "correct")
 
 
-def answer_and_probe(
-    job: Job, model: Model, prompts: Sequence[Prompt], done: Collection[str]
-) -> Iterator[Result]:
-    """A result for each prompt that is not `done`, in order."""
-    for prompt in prompts:
-        model.remember(prompt.sample, prompt.scene)
-    traces = model.read(prompts)
-    with model.clock("answer"):
-        model.replies(traces)
-    wanted = deque(trace for trace in traces if trace.sample.id not in done)
-    previews_by_scene: dict[Scene, _Previews] = {}
-    while wanted:
-        group = deque(_probe_some(job, traces, wanted))
-        with model.clock("edited answer"):
-            model.replies([answer for probed in group for answer in probed.undecoded])
-        while group:
-            yield _result(job, group.popleft(), previews_by_scene)
+class CleanPass:
+    """Some prompts as the plain model reads and answers them, for one job after another.
 
-
-def _probe_some(job: Job, held: Sequence[Trace], wanted: deque[Trace]) -> Iterator[_Probed]:
-    """Take samples from `wanted` whose edited traces can wait, within the budget, to be decoded.
-
-    A first sample with none goes alone, so that its result is written at once.
+    A job's edited traces are gone before the next begins, so several need no more memory than one.
     """
-    footprint, waiting = Footprint(), False
+
+    def __init__(self, model: Model, prompts: Sequence[Prompt], *, answer: bool) -> None:
+        self._model = model
+        self._previews: dict[Scene, tuple[list[Preview], dict[str, bytes]]] = {}
+        for prompt in prompts:
+            model.remember(prompt.sample, prompt.scene)
+        self._traces = model.read(prompts)
+        if answer:
+            with model.clock("answer"):
+                model.replies(self._traces)
+
+    def results(self, job: Job, wanted: Container[str], fault: Fault | None) -> Iterator[Result]:
+        """A result for each wanted sample, in order. With a `fault`, the probe is not run again."""
+        traces = (trace for trace in self._traces if trace.sample.id in wanted)
+        room = self._model.decoder.budget.edited
+        if job.method is None:
+            subjects = (Subject(trace, trace) for trace in traces)
+            yield from self._probe_all(job, subjects, self._traces, room, fault)
+            return
+        changed = (apply_method(job.method, trace) for trace in traces)
+        while group := _as_many_as_fit(changed, lambda s: [s.trace], self._traces, room // 2):
+            held = [subject.trace for subject in group]
+            with self._model.clock("answer"):
+                self._model.replies(held)
+            still_wanted = (subject for subject in group if subject.trace.sample.id in wanted)
+            yield from self._probe_all(job, still_wanted, self._traces + held, room // 2, fault)
+            del group, held  # before the next are made
+
+    def _probe_all(
+        self,
+        job: Job,
+        subjects: Iterator[Subject],
+        held: Sequence[Trace],
+        room: int,
+        fault: Fault | None,
+    ) -> Iterator[Result]:
+        probed = (_probe(job, subject, fault) for subject in subjects)
+        while group := _as_many_as_fit(probed, _Probed.undecoded, held, room):
+            with self._model.clock("edited answer"):
+                self._model.replies([answer for one in group for answer in one.undecoded()])
+            while group:
+                yield self._result(job, group.popleft())
+
+    def _result(self, job: Job, probed: _Probed) -> Result:
+        trace, unprobed, finding = probed
+        if trace.scene not in self._previews:
+            self._previews[trace.scene] = previews(trace.sample, trace.clips)
+        media, files = self._previews[trace.scene]
+        answer = unprobed
+        fields: dict[str, Any] = {"media": media, "kept": finding is not None}
+        if job.probe.changes_answer:
+            fields["baseline"] = unprobed
+        if isinstance(finding, Finding):
+            try:
+                answer, found, arrays = _as_saved(job, trace, unprobed, finding)
+                fields, files = fields | found, files | arrays
+            except Exception as error:
+                finding = as_own_fault(error)
+        if isinstance(finding, NotApplicable):
+            fields["skipped"] = str(finding)
+        elif isinstance(finding, Fault):  # the model's answer still counts, but not as the probe's
+            fields["error"] = finding.reason
+            answer = Answer() if job.probe.changes_answer else unprobed
+        record = new_record(trace.sample, **fields).answered(answer)
+        return Result(record, files, trace.model.clock.take(), trace.scene.box_units)
+
+
+def _as_many_as_fit(
+    items: Iterator[T],
+    undecoded: Callable[[T], Sequence[Trace | JointReply]],
+    held: Sequence[Trace],
+    room: int,
+) -> deque[T]:
+    """Take items whose traces can wait to be decoded together, in `room` bytes beside `held`.
+
+    A first item with none goes alone, so that its result is written at once.
+    """
+    footprint, waiting, taken = Footprint(), False, deque[T]()
     footprint.add(held)
-    limit = footprint.nbytes + held[0].model.decoder.budget.edited
-    while wanted:
+    limit = footprint.nbytes + room
+    for item in items:
+        taken.append(item)
         before = footprint.nbytes
-        probed = _probe(job, wanted.popleft())
-        yield probed
-        for answer in probed.undecoded:
+        for answer in undecoded(item):
             footprint.add(answer.traces if isinstance(answer, JointReply) else [answer])
             waiting = True
         with_another_such = 2 * footprint.nbytes - before
         if not waiting or with_another_such > limit:
-            return
+            break
+    return taken
 
 
-def _probe(job: Job, trace: Trace) -> _Probed:
-    plain = _score(job, trace, trace)
-    if not is_kept(plain, job.settings.keep):
-        return _Probed(trace, plain, None)
+def _probe(job: Job, subject: Subject, fault: Fault | None) -> _Probed:
+    trace = subject.trace
+    answer = _score(job, trace, trace)
+    if not is_kept(answer, job.settings.keep):
+        return _Probed(trace, answer, None)
+    if subject.unfit:
+        return _Probed(trace, answer, NotApplicable(subject.unfit))
+    if fault:
+        return _Probed(trace, answer, fault)
     try:
-        with trace.model.clock("probe"):
-            return _Probed(trace, plain, job.probe.run(trace))
+        with trace.model.clock("probe"), without_plain_passes(job.probe, job.method, subject):
+            finding = job.probe.run(trace)
+        if not isinstance(finding, Finding):
+            raise TypeError(f"{job.probe.name}'s run must return a Finding, not {finding!r:.80}")
+        return _Probed(trace, answer, finding)
     except NotApplicable as reason:
-        return _Probed(trace, plain, reason.with_traceback(None))
+        return _Probed(trace, answer, reason.with_traceback(None))
+    except Exception as error:
+        return _Probed(trace, answer, as_own_fault(error))
 
 
 def _score(job: Job, trace: Trace, answer: Trace | JointReply | Reply | str) -> Answer:
@@ -101,26 +171,18 @@ def _score(job: Job, trace: Trace, answer: Trace | JointReply | Reply | str) -> 
     return Answer.scored(text, job.task.score(sample, text), cut_off=cut_off)
 
 
-def _result(job: Job, probed: _Probed, previews_by_scene: dict[Scene, _Previews]) -> Result:
-    trace, answer, finding = probed
-    sample = trace.sample
-    if trace.scene not in previews_by_scene:
-        previews_by_scene[trace.scene] = previews(sample, trace.clips)
-    media, files = previews_by_scene[trace.scene]
-    fields: dict[str, Any] = {"media": media, "kept": finding is not None}
-    if job.probe.changes_answer:
-        fields["baseline"] = probed.plain
-    if isinstance(finding, NotApplicable):
-        fields["skipped"] = str(finding)
-    elif finding is not None:
-        if finding.answer is not None:
-            answer, fields["baseline"] = _score(job, trace, finding.answer), probed.plain
-        fields["probe"] = plain_json(finding.values)
-        fields["conditions"] = {
-            name: _score(job, trace, reply) for name, reply in finding.conditions.items()
-        }
-        if finding.arrays:
-            arrays = {name: np.ascontiguousarray(a) for name, a in finding.arrays.items()}
-            files = files | {arrays_file(sample.id): save(arrays)}
-    record = new_record(sample, **fields).answered(answer)
-    return Result(record, files, trace.model.clock.take(), trace.scene.box_units)
+def _as_saved(
+    job: Job, trace: Trace, unprobed: Answer, finding: Finding
+) -> tuple[Answer, dict[str, Any], dict[str, bytes]]:
+    """The sample's answer, the finding's fields of its record, and the file of its arrays."""
+    answer, files = unprobed, {}
+    fields: dict[str, Any] = {"probe": plain_json(finding.values)}
+    if finding.answer is not None:
+        answer, fields["baseline"] = _score(job, trace, finding.answer), unprobed
+    fields["conditions"] = {
+        name: _score(job, trace, reply) for name, reply in finding.conditions.items()
+    }
+    if finding.arrays:
+        arrays = {name: np.ascontiguousarray(array) for name, array in finding.arrays.items()}
+        files[arrays_file(trace.sample.id)] = save(arrays)
+    return answer, fields, files

@@ -2,9 +2,33 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 
 from flowbench.inputs.sample import Sample
 from flowbench.model.prompts import scene_key
+from flowbench.runner.faults import Fault
+
+
+@dataclass(frozen=True)
+class Order:
+    """A batch. The model reads all of it, so that its numbers do not depend on what is wanted."""
+
+    ids: Sequence[str]
+    wanted: Sequence[set[str]]
+    """For each job, the ids that it lacks. They may be taken out while the order waits or runs."""
+    fault: Fault | None = None
+    """If given, the samples are only answered, and this is recorded as the probe's failure."""
+
+    @property
+    def is_wanted(self) -> bool:
+        return any(not ids.isdisjoint(self.ids) for ids in self.wanted)
+
+
+def make_orders(samples: Sequence[Sample], size: int, wanted: Sequence[set[str]]) -> list[Order]:
+    """An order for each batch of which some job wants a sample."""
+    batches = ([samples[index].id for index in batch] for batch in make_batches(samples, size))
+    orders = (Order(ids, [of_job.intersection(ids) for of_job in wanted]) for ids in batches)
+    return [order for order in orders if order.is_wanted]
 
 
 def make_batches(samples: Sequence[Sample], size: int) -> list[list[int]]:

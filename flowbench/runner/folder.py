@@ -1,10 +1,10 @@
 """Writes a run folder so that it can be read, and resumed, whenever the process ends."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NoReturn
 
 from filelock import FileLock, Timeout
 
@@ -13,24 +13,36 @@ from flowbench.results.files import (
     MANIFEST,
     PAGE,
     SAMPLES,
+    SPREADSHEET,
     SUMMARY,
     inside,
     partial_name,
     replace_file,
 )
-from flowbench.results.records import Manifest, Record, Settings, Summary
+from flowbench.results.records import Manifest, Record, Summary
 from flowbench.results.run import read_manifest, read_summary
 from flowbench.runner.results import Result
 
-FIXED_SETTINGS = set(Settings.model_fields) - {"device", "batch_size", "memory", "load"}
-"""The settings that make a run what it is. The others may change when it is resumed."""
 _LOCK = ".lock"
+_SAMPLE_FILES = {"arrays": r"[0-9a-f]{24}\.safetensors", "media": r"[0-9a-f]{16}-\d+\.jpg"}
+"""The names of the files that flowbench puts in these subfolders."""
+
+
+def folder_name(text: str) -> str:
+    return re.sub(r"[^\w+-]", "_", text)
+
+
+def different_run(path: Path, change: str) -> UsageError:
+    return UsageError(
+        f"{path} holds a different run: {change}. Choose another --out, or replace that run with "
+        "--fresh."
+    )
 
 
 @contextmanager
 def open_folder(path: Path) -> Iterator["RunFolder"]:
     """Lock a new folder, an empty one or a run's, so that no other process writes to it."""
-    _refuse_foreign_folder(path)
+    refuse_foreign_folder(path)
     is_new, lock = not path.exists(), FileLock(inside(path, _LOCK), blocking=False)
     folder = RunFolder(path)
     try:
@@ -55,21 +67,7 @@ class RunFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-
-    def earlier_manifest(self, wanted: Manifest) -> Manifest | None:
-        """The manifest of the run that is here already, which must be the same run."""
-        if not (self.path / MANIFEST).exists():
-            return None
-        earlier = read_manifest(self.path)
-        old, new = (m.model_dump(mode="json", include=FIXED_SETTINGS) for m in (earlier, wanted))
-        if changes := list(_differences(old, new)):
-            self.refuse("; ".join(changes))
-        if earlier.data_fingerprint != wanted.data_fingerprint:
-            self.refuse("the data's questions, answers or media files have changed")
-        return earlier
-
-    def refuse(self, change: str) -> NoReturn:
-        raise UsageError(f"{self.path} holds a different run: {change}. Choose another --out.")
+        self._written: set[str] = set()
 
     def has_summary(self) -> bool:
         """Whether there is a summary that can be read. It is written after the last sample."""
@@ -77,18 +75,25 @@ class RunFolder:
             return read_summary(self.path) is not None
         return False
 
+    def clear(self) -> None:
+        """Remove an earlier run's samples with their files. Whatever else is here stays."""
+        subfolders = {inside(self.path, name): pattern for name, pattern in _SAMPLE_FILES.items()}
+        self._remove(SUMMARY, PAGE, SAMPLES, SPREADSHEET)
+        for subfolder, pattern in subfolders.items():
+            names = [file.name for file in subfolder.glob("*") if re.fullmatch(pattern, file.name)]
+            self._remove(*(f"{subfolder.name}/{name}" for name in names))
+
     def begin(self, manifest: Manifest, records: Iterable[Record]) -> None:
         """Start from these records. Any summary and page are out of date from here on."""
-        self._replace(MANIFEST, [manifest.model_dump_json(indent=2).encode()])
         self._remove(SUMMARY, PAGE)
+        self._replace(MANIFEST, [manifest.model_dump_json(indent=2).encode()])
         self.rewrite(records)
 
     def add(self, result: Result) -> None:
         """The line is written last, so a sample that has a line has all its files."""
-        for name, content in result.files.items():
-            # The questions on one picture share its previews.
-            if name.startswith("arrays/") or not (self.path / name).exists():
-                self._replace(name, [content], sync=False)
+        for name in result.files.keys() - self._written:  # questions share a picture's previews
+            self._replace(name, [result.files[name]], sync=False)
+            self._written.add(name)
         with self.explaining_write_errors(), (self.path / SAMPLES).open("ab") as file:
             file.write(_line(result.record))
 
@@ -122,13 +127,15 @@ class RunFolder:
                 (self.path / name).unlink(missing_ok=True)
 
 
-def _refuse_foreign_folder(path: Path) -> None:
+def refuse_foreign_folder(path: Path) -> None:
     if (path / MANIFEST).exists():
         read_manifest(path)  # raises if another program wrote it
     elif path.exists():
         leftovers = {_LOCK, partial_name(MANIFEST)}
         if not path.is_dir() or {file.name for file in path.iterdir()} - leftovers:
-            raise UsageError(f"{path} exists and is not a run folder. Choose another --out.")
+            runs = sorted(file.parent for file in path.glob(f"*/{MANIFEST}"))
+            hint = f", such as {runs[0]} to go on with that run alone" if runs else ""
+            raise UsageError(f"{path} exists and is not a run folder. Choose another --out{hint}.")
 
 
 def _line(record: Record) -> bytes:
@@ -138,11 +145,3 @@ def _line(record: Record) -> bytes:
     if record.baseline is not None:
         fields["baseline"] |= {"score": record.baseline.score}
     return json.dumps({"id": record.id} | always | fields).encode() + b"\n"
-
-
-def _differences(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> Iterator[str]:
-    for key in old | new:
-        if isinstance(old.get(key), dict) and isinstance(new.get(key), dict):
-            yield from _differences(old[key], new[key], f"{prefix}{key}.")
-        elif (was := old.get(key)) != (now := new.get(key)):
-            yield f"{prefix}{key} was {json.dumps(was)}, and is now {json.dumps(now)}"

@@ -1,31 +1,60 @@
 """Settings, checked and turned into a probe, a task and its samples. No model is loaded here."""
 
-import hashlib
+from __future__ import annotations
+
 import random
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import xxhash
 
 from flowbench.errors import FlowbenchError, UsageError
+from flowbench.host.catalogue import Catalogue
+from flowbench.host.code import code_fingerprint, options_of
 from flowbench.host.probe import Probe
-from flowbench.host.registry import registry
+from flowbench.host.summary import run_label
 from flowbench.host.task import Task
-from flowbench.inputs.fingerprint import fingerprint
+from flowbench.inputs.media import Clip, Media
 from flowbench.inputs.sample import Sample
 from flowbench.model.checkpoint import Checkpoint
 from flowbench.results.records import Settings
+from flowbench.runner.data_fingerprints import DataFingerprints, of_texts
+from flowbench.runner.in_memory import SampleReader
+
+if TYPE_CHECKING:
+    from flowbench.model.model import Model
 
 
 @dataclass(frozen=True)
 class Job:
+    """All that one run needs, but for the model."""
+
     settings: Settings
     probe: Probe
     task: Task
     checkpoint: Checkpoint
     split: list[Sample]
     """Every sample of the task."""
+    _: KW_ONLY
+    method: Probe | None = None
+    """What `--under` names."""
+    code: Mapping[str, str] = field(default_factory=dict)
+    """As `Manifest.code`."""
+    in_memory: Sequence[str] = ()
+    """What it was given that only this process has, in words."""
+    fingerprints: DataFingerprints = field(default_factory=DataFingerprints)
+
+    @property
+    def probes(self) -> list[Probe]:
+        return [self.method, self.probe] if self.method else [self.probe]
+
+    @property
+    def label(self) -> str:
+        return run_label(self.probe.label, self.method.label if self.method else None)
 
     @cached_property
     def samples(self) -> list[Sample]:
@@ -33,39 +62,99 @@ class Job:
         return draw_subset(self.split, self.task.subset, self.settings.seed)[: self.settings.limit]
 
     @cached_property
-    def data_fingerprint(self) -> str:
-        """A hash of this run's samples and their media files.
-
-        Where the task or the probe draws on the whole split, as CIDEr does for its word counts,
-        the texts of all its samples count too.
-        """
+    def split_fingerprint(self) -> str:
+        """Empty unless the task or a probe draws on the whole split, as CIDEr for its counts."""
         task_draws = self.task.metrics_need_data or type(self.task).prepare is not Task.prepare
-        digest = hashlib.sha256()
-        for sample in self.split if task_draws or self.probe.draws_on_split else self.samples:
-            digest.update(repr(sample).encode(errors="replace"))
-        files = dict.fromkeys(media.file for sample in self.samples for media in sample.media)
-        return digest.hexdigest()[:32] + fingerprint(f for f in files if f and f.is_file())
+        draws = task_draws or any(probe.draws_on_split for probe in self.probes)
+        return of_texts(self.split) if draws else ""
+
+    @cached_property
+    def data_fingerprint(self) -> str:
+        """A hash of this run's samples and their media files, and of what it takes of the split."""
+        of_samples = "".join(map(self.fingerprints.of_sample, self.samples))
+        return xxhash.xxh3_128_hexdigest((of_samples + self.split_fingerprint).encode())
+
+    def prepare_probes(self, model: Model) -> list[Path]:
+        """Gives the media files that they read to do so, which all their results depend on."""
+        drawn: set[Path] = set()
+
+        def load(media: Media) -> Clip:
+            drawn.update(filter(None, [media.file]))
+            return media.load()
+
+        split = self.split
+        if any(probe.draws_on_split for probe in self.probes):
+            split = [
+                replace(s, media=tuple(replace(m, load=partial(load, m)) for m in s.media))
+                for s in split
+            ]
+        for probe in self.probes:
+            probe.prepare(model, split, self.settings.seed)
+        return sorted(drawn)
 
 
-def plan_job(settings: Settings, checkpoint: Checkpoint | None = None) -> Job:
-    """Check the settings, the cheapest first, and read the task's samples."""
-    plugins = registry(*settings.load)
-    probe = plugins.probes[settings.plugin].configure(settings.plugin_options)
-    task = plugins.task(settings.task, settings.task_options)
-    checkpoint = checkpoint or plugins.checkpoint(str(settings.model), settings.model_options)
-    require(probe, checkpoint)
-    split = read_split(task, settings.data)
+def plan_jobs(
+    runs: Sequence[Settings],
+    catalogue: Catalogue,
+    checkpoint: Checkpoint | None = None,
+    reader: SampleReader | None = None,
+) -> list[Job]:
+    """Check runs that differ only in their probes, the cheapest checks first, and read the task."""
+    first, probes, tasks = runs[0], catalogue.probes, catalogue.tasks
+    configured = [
+        (probes.configure(s.plugin, s.plugin_options), _method(s, catalogue)) for s in runs
+    ]
+    task = tasks.configure(first.task, first.task_options)
+    checkpoint = checkpoint or catalogue.registry.checkpoint(str(first.model), first.model_options)
+    for probe in (probe for pair in configured for probe in pair if probe):
+        require(probe, checkpoint)
+    code = {"task": tasks.code(first.task), "adapter": code_fingerprint(type(checkpoint.adapter))}
+    probe_names = {name for s in runs for name in (s.plugin, s.under) if name}
+    probe_code = {name: probes.code(name) for name in probe_names}
+    in_memory = [] if tasks.is_registered(first.task) else [f"the task {first.task}"]
+    in_memory += ["the samples"] if reader else []
+
+    split, fingerprints, jobs = read_split(task, first.data, reader), DataFingerprints(), []
     task.prepare(split)
-    with_defaults = {
-        "model": checkpoint.source,
-        "plugin_options": probe.model_dump(mode="json"),
-        "task_options": task.model_dump(mode="json"),
-        "model_options": checkpoint.adapter.model_dump(mode="json"),
-    }
-    job = Job(settings.model_copy(update=with_defaults), probe, task, checkpoint, split)
-    probe.check(job.samples)
-    task.check_keep(settings.keep)
-    return job
+    for settings, (probe, method) in zip(runs, configured, strict=True):
+        names = {"probe": settings.plugin} | ({"method": settings.under} if settings.under else {})
+        with_defaults = {
+            "model": checkpoint.source,
+            "plugin_options": options_of(probe),
+            "under_options": options_of(method) if method else {},
+            "task_options": options_of(task),
+            "model_options": options_of(checkpoint.adapter),
+        }
+        unregistered = [
+            f"the {r} {name}" for r, name in names.items() if not probes.is_registered(name)
+        ]
+        job = Job(
+            settings.model_copy(update=with_defaults),
+            probe,
+            task,
+            checkpoint,
+            split,
+            method=method,
+            code={role: probe_code[name] for role, name in names.items()} | code,
+            in_memory=unregistered + in_memory,
+            fingerprints=fingerprints,
+        )
+        for checked in job.probes:
+            checked.check(job.samples)
+        task.check_keep(settings.keep)
+        jobs.append(job)
+    return jobs
+
+
+def _method(settings: Settings, catalogue: Catalogue) -> Probe | None:
+    if settings.under is None:
+        return None
+    method = catalogue.probes.configure(settings.under, settings.under_options)
+    if not method.changes_answer:
+        raise UsageError(
+            f"Nothing can be probed under {method.name}: it does not change the model's answer."
+        )
+    return method
 
 
 def require(probe: Probe, checkpoint: Checkpoint) -> None:
@@ -76,13 +165,13 @@ def require(probe: Probe, checkpoint: Checkpoint) -> None:
             raise UsageError(f"{probe.name} cannot run on {adapter.name}: {adapter.lacks[need]}.")
 
 
-def read_split(task: Task, data: Path | None) -> list[Sample]:
+def read_split(task: Task, data: Path | None, reader: SampleReader | None = None) -> list[Sample]:
     if data is not None and not data.exists():
         raise UsageError(f"--data {data} does not exist.")
     try:
         samples = [
             sample if sample.max_new_tokens else replace(sample, max_new_tokens=task.max_new_tokens)
-            for sample in task.samples(data)
+            for sample in (reader(task) if reader else task.samples(data))
         ]
     except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
         fault = f"a record has no {error}" if isinstance(error, KeyError) else repr(error)

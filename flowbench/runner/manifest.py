@@ -1,27 +1,23 @@
 """What run.json says about a run."""
 
-import hashlib
 import json
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 from typing import Any
 
+from flowbench.host.code import options_of
 from flowbench.inputs.options import Plugin
 from flowbench.results.records import Manifest, Settings
-from flowbench.runner.folder import FIXED_SETTINGS
 from flowbench.runner.job import Job
 
 PACKAGES = ("flowbench-mllm", "torch", "transformers", "datasets", "lmms-eval", "numpy", "pillow")
 
 
-def new_manifest(
-    settings: Settings, command: list[str], n_planned: int, data_fingerprint: str
-) -> Manifest:
+def new_manifest(settings: Settings, command: list[str], **facts: Any) -> Manifest:
     versions = {}
     for package in PACKAGES:
         with suppress(PackageNotFoundError):
@@ -30,14 +26,20 @@ def new_manifest(
         **dict(settings),
         command=shlex.join(command),
         created=datetime.now(UTC).isoformat(timespec="seconds"),
-        n_planned=n_planned,
-        data_fingerprint=data_fingerprint,
         versions=versions,
+        **facts,
     )
 
 
 def job_manifest(job: Job) -> Manifest:
-    return new_manifest(job.settings, _command(job), len(job.samples), job.data_fingerprint)
+    return new_manifest(
+        job.settings,
+        [] if job.in_memory else _command(job),
+        n_planned=len(job.samples),
+        data_fingerprint=job.data_fingerprint,
+        split_fingerprint=job.split_fingerprint,
+        code=job.code,
+    )
 
 
 def _command(job: Job) -> list[str]:
@@ -50,34 +52,24 @@ def _command(job: Job) -> list[str]:
     words += ["--plugin", settings.plugin, "--model", str(settings.model)]
     flags = settings.model_dump(mode="json", exclude_defaults=True)
     flags["keep"] = None if settings.keep == job.probe.keep else settings.keep
-    for key in ("data", "keep", "limit", "until_kept", "seed", "dtype"):
+    for key in ("data", "under", "keep", "limit", "until_kept", "seed", "dtype"):
         if flags.get(key) is not None:
             words += [f"--{key.replace('_', '-')}", str(flags[key])]
     for file in settings.load:
         words += ["--load", str(file)]
     words += option_words("-P", job.probe)
+    if job.method:
+        words += option_words("-P", job.method, prefix=f"{settings.under}.")
     words += option_words("-T", job.task, positional)
     words += option_words("-M", job.checkpoint.adapter)
     return ["flowbench", *words]
 
 
-def option_words(flag: str, plugin: Plugin, without: set[str] | None = None) -> Iterator[str]:
+def option_words(
+    flag: str, plugin: Plugin, without: set[str] | None = None, prefix: str = ""
+) -> Iterator[str]:
     """The words of a command line that set the plugin's options, where they are not defaults."""
-    changed: Mapping[str, Any] = plugin.model_dump(
-        mode="json", exclude_defaults=True, exclude=without
-    )
-    for key, value in changed.items():
+    for key, value in options_of(plugin, exclude_defaults=True, exclude=without).items():
         is_word = isinstance(value, str) and re.fullmatch(r"(?!true|false|null)[a-z_]+", value)
         yield flag
-        yield f"{key}={value if is_word else json.dumps(value, ensure_ascii=False)}"
-
-
-def default_folder(manifest: Manifest) -> Path:
-    """A folder named for the settings and the data, so that the same command finds it again."""
-    identity = FIXED_SETTINGS | {"data_fingerprint"}
-    digest = hashlib.sha256(manifest.model_dump_json(include=identity).encode()).hexdigest()
-    return Path("runs", folder_name(f"{manifest.plugin}-{manifest.task}-{digest[:6]}"))
-
-
-def folder_name(text: str) -> str:
-    return re.sub(r"[^\w+-]", "_", text)
+        yield f"{prefix}{key}={value if is_word else json.dumps(value, ensure_ascii=False)}"

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Protocol
 
-from flowbench.results.records import ModelFacts
+from flowbench.results.records import Settings
+from flowbench.runner.batches import Order
 from flowbench.runner.job import Job
-from flowbench.runner.results import Result
+from flowbench.runner.results import Result, Started
 
 if TYPE_CHECKING:
     from flowbench.model.model import Model
     from flowbench.runner.worker import Worker
 
-Order = tuple[Sequence[int], Collection[str]]
-"""A batch, and the ids in it that are done already."""
-
 
 class Pool(Protocol):
-    def start(self, job: Job) -> ModelFacts:
-        """Get ready for a job. The model is loaded for the first, and kept for the others."""
+    def dtype(self, settings: Settings) -> str:
+        """The dtype that the model will have, found without loading it."""
+
+    def start(self, jobs: Sequence[Job]) -> Started:
+        """Get ready for jobs on the same samples. The model is loaded once, and then kept."""
 
     def results(self, orders: Iterable[Order]) -> Iterator[Result]:
-        """Run the batches, and give their results in that order."""
+        """Run the batches, and give each job's results in that order."""
 
     def close(self) -> None: ...
 
@@ -34,18 +35,21 @@ class LocalPool:
         self._model = model
         self._worker: Worker | None = None
 
-    def start(self, job: Job) -> ModelFacts:
+    def dtype(self, settings: Settings) -> str:
+        return self._model.dtype if self._model else dtype_on(settings.device, settings.dtype)
+
+    def start(self, jobs: Sequence[Job]) -> Started:
         if self._model is None:
             from flowbench.model.loading import load_checkpoint
 
-            settings = job.settings
+            settings = jobs[0].settings
             self._model = load_checkpoint(
-                job.checkpoint, settings.dtype, settings.device, settings.memory
+                jobs[0].checkpoint, settings.dtype, settings.device, settings.memory
             )
         from flowbench.runner.worker import Worker  # it imports torch
 
-        self._worker = Worker(job, self._model)
-        return self._worker.facts()
+        self._worker = Worker(jobs, self._model)
+        return self._worker.started()
 
     def results(self, orders: Iterable[Order]) -> Iterator[Result]:
         if self._worker is None:
@@ -54,3 +58,12 @@ class LocalPool:
 
     def close(self) -> None:
         self._model = self._worker = None
+
+
+def dtype_on(device: str | None, dtype: str | None) -> str:
+    """The dtype that was asked for, or else the device's default."""
+    if dtype:
+        return dtype
+    from flowbench.model.loading import _choose_device, _choose_dtype
+
+    return _choose_dtype(None, _choose_device(device) if device in (None, "auto") else str(device))

@@ -1,17 +1,24 @@
-"""What a worker hands back for one sample."""
+"""What a worker hands back: once it has started, and for each sample."""
 
 import hashlib
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from flowbench.inputs.media import Clip
 from flowbench.inputs.sample import BoxUnits, Sample
-from flowbench.results.records import Preview, Record
+from flowbench.results.records import ModelFacts, Preview, Record
 
 PICTURE_SIDE, FRAME_SIDE = 640, 384
 """The longest side of a preview, in pixels: of a picture, and of a video's frame."""
+
+
+class Started(NamedTuple):
+    model: ModelFacts
+    drawn_media: list[list[Path]]
+    """For each job, the files that its probes read to prepare themselves."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,8 @@ class Result:
     """The sample's previews and arrays, by their paths in the run folder."""
     seconds: dict[str, float] = field(default_factory=dict)
     box_units: BoxUnits | None = None
+    job: int = 0
+    """Which of the worker's jobs it belongs to."""
 
 
 def new_record(sample: Sample, **fields: Any) -> Record:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from flowbench.api import publish
+from flowbench.api.publishing import publish
 from flowbench.host.overview import checked_overview
 from flowbench.host.probe import Probe
 from flowbench.host.task import Task
@@ -12,7 +12,7 @@ from flowbench.inputs.sample import Sample
 from flowbench.model.model import Model
 from flowbench.results.records import Answer, Record, Settings
 from flowbench.runner.job import Job, read_split, require
-from flowbench.runner.loop import run_job
+from flowbench.runner.loop import run_jobs
 from flowbench.runner.pool import LocalPool
 from flowbench.runner.results import new_record
 
@@ -45,7 +45,7 @@ def check_probe(probe: Probe, model: Model, samples: Sequence[Sample]) -> list[R
     for order in (list(samples), list(samples)[::-1]):
         with TemporaryDirectory() as folder:
             job = Job(settings, probe, Task(), model.checkpoint, order)
-            run = publish(run_job(job, LocalPool(model), Path(folder), quiet=True))
+            [run] = publish(run_jobs([job], LocalPool(model), [Path(folder)], quiet=True))
             _expect(not run.summary.n_failed and run.probed, " ".join(run.summary.notes))
             probe.summarise(run)  # for the traceback of a fault
             _, faults = checked_overview(probe, run)

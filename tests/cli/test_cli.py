@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 import flowbench
+from flowbench.inputs.options import parse_sweeps
 from flowbench.model import loading
 from flowbench_tasks.demo import PHOTOS
 from support import questions, write_video
@@ -31,6 +32,17 @@ from support import questions, write_video
         ("--plugin aif --task demo,pope --data here", "TASK=PATH"),
         ("--plugin aif --task demo --model .", "not a transformers checkpoint"),
         ("--plugin vcd --task demo -T scoring=probability", "scoring=reply"),
+        ("--plugin aif,flow --task demo -P rul=gain", "Did you mean 'aif.rule'?"),
+        ("--plugin aif,flow --task demo -P lens.tokens=all", "'lens' is not among aif, flow"),
+        ("--plugin aif,flow --task demo --keep lens=all", "Choose from: aif, flow"),
+        ("--plugin aif --task demo --keep right", "'correct', 'wrong' or 'all'"),
+        ("--plugin aif --task demo --until-kept many", "valid integer"),
+        ("--plugin aif --task demo --sweep aif.ratio=0.1,2", "less than or equal to 1"),
+        ("--plugin aif --task demo --sweep aif.ratios=0.1", "Did you mean 'aif.ratio'?"),
+        ("--plugin aif --task demo --sweep ratio=0.1,0.10", "a value twice"),
+        ("--plugin aif --task demo --sweep ratio=", "needs a list of values"),
+        ("--plugin aif --task demo --sweep ratio=0.1,0.2 -P ratio=1", "another value too"),
+        ("--plugin aif,knockout --task demo --sweep layers=[0,1],[2,3]", "or knockout.layers"),
     ],
 )
 def test_a_wrong_name_or_value_exits_2_before_a_model_loads(
@@ -124,6 +136,35 @@ def test_several_tasks_share_one_load_of_the_model(cli, tiny_folder, tmp_path, m
     )
     assert (status, len(loads)) == (0, 1)
     assert [flowbench.load_run(f"both/{name}").summary.n for name in ("demo", "custom")] == [3, 8]
+
+
+def test_a_study_ends_with_its_comparison_and_says_what_it_reuses(cli, tiny_folder, monkeypatch):
+    monkeypatch.setattr("flowbench.api.publishing.write_report", lambda runs, out: None)
+    study = "--plugin baseline,aif -P aif.ratio=0.5 --sweep aif.layers=[0,2],[3,5] --out study"
+    words = ["eval", "--task", "demo", "-T", "max_new_tokens=1", "--model", tiny_folder()]
+    status, out, _ = cli(*words, *study.split(), "--limit", 2)
+    assert status == 0 and "reused" not in out
+    assert "layers: (3, 5)" in out.partition("Comparison")[2]
+    assert "flowbench report study/baseline study/aif-layers=0,2 study/aif-layers=3,5" in out
+    status, out, err = cli(*words, *study.split(), "--limit", 3)
+    assert status == 0 and out.count("2 reused") == err.count("Reused 2 samples") == 3
+    assert "reused" not in cli(*words, *study.split(), "--limit", 1, "--fresh")[1]
+    status, _, err = cli(*words, "--plugin", "baseline", "--out", "study")
+    assert status == 2 and "to go on with that run alone" in err
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("0.1, 0.3,null", [0.1, 0.3, None]),
+        ("[0.1,0.3]", [0.1, 0.3]),
+        ("[0,9],[10,19]", [[0, 9], [10, 19]]),
+        ("image->last,text->last", ["image->last", "text->last"]),
+        ('{question},"Well, \\"so\\": {question}"', ["{question}", 'Well, "so": {question}']),
+    ],
+)
+def test_a_sweeps_values_are_split_at_the_commas_outside_brackets_and_quotes(text, values):
+    assert parse_sweeps([f"key={text}"]) == {"key": values}
 
 
 def test_ask_takes_a_picture_or_a_video(cli, tiny_folder, tmp_path):

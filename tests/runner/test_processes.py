@@ -132,12 +132,17 @@ def test_two_workers_one_of_them_killed_give_the_same_run_on_a_private_cluster(r
 def test_a_sample_that_kills_every_worker_fails_alone_and_one_worker_can_resume(runs, tmp_path):
     out, order = tmp_path / "run", runs.orders / "always-7-3"
     order.touch()
-    process = runs.start(out, "--workers", 2)
+    process = runs.start(out, "--workers", 2, "--plugin", "baseline")
     process.communicate()
     order.unlink()
     assert process.returncode == 1
-    assert [record.id for record in flowbench.load_run(out).samples if record.error] == ["7-3"]
-    runs.assert_whole(runs.finish(out))
+    slow, beside = (flowbench.load_run(out / name) for name in ("slow", "baseline"))
+    [failed] = [record for record in slow.samples if record.error]
+    assert (failed.id, failed.prediction) == ("7-3", beside.samples[-1].prediction)
+    assert [r.prediction for r in beside.probed] == [
+        r.baseline.prediction for r in runs.whole.samples
+    ]
+    runs.assert_whole(runs.finish(out / "slow"))
 
 
 def connections(process):

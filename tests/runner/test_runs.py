@@ -17,24 +17,6 @@ from flowbench_plugins.probes import Aif
 from support import ROOT, questions, write_lines
 
 
-@pytest.fixture
-def evaluate(tiny, tmp_path):
-    data = questions(tmp_path / "data", 6, 2)
-
-    def run(plugin="aif", **settings):
-        defaults = {
-            "data": data,
-            "model": tiny(),
-            "out": tmp_path / "run",
-            "quiet": True,
-            "task_options": {"max_new_tokens": 6},
-        }
-        return flowbench.evaluate(plugin, "custom", **defaults | settings)
-
-    run.data = data
-    return run
-
-
 def test_the_folder_holds_what_the_contract_says(evaluate):
     folder = evaluate().folder
     line = json.loads((folder / "samples.jsonl").read_text().split("\n")[0])
@@ -61,17 +43,6 @@ def test_a_picture_is_encoded_once_wherever_its_questions_stand(evaluate, tiny, 
         run = evaluate(data=data, batch_size=2)
     assert len(calls) == 3
     assert [record.id for record in run.samples[:4]] == ["0-0", "1-0", "2-0", "0-1"]
-
-
-@pytest.fixture
-def mixed(evaluate, tmp_path):
-    """Questions of which every third is answered rightly, and the last has no answer."""
-    replies = [record.prediction for record in evaluate("baseline", out=tmp_path / "plain").samples]
-    rows = [json.loads(line) for line in evaluate.data.read_text().splitlines()]
-    for index, row in enumerate(rows):
-        row["answer"] = replies[index] if index % 3 == 0 else "something else"
-    del rows[-1]["answer"]
-    return write_lines(evaluate.data.with_name("mixed.jsonl"), rows)
 
 
 @pytest.mark.parametrize(("keep", "probed"), [(None, 5), ("wrong", 8), ("all", 12)])
@@ -284,7 +255,7 @@ def test_the_folder_is_still_locked_while_its_report_is_written(evaluate, monkey
         with open_folder(out):
             pass
 
-    monkeypatch.setattr("flowbench.api.write_report", write_report)
+    monkeypatch.setattr("flowbench.api.publishing.write_report", write_report)
     with pytest.raises(FlowbenchError, match="Another run is writing"):
         evaluate("baseline", limit=1)
 
@@ -300,3 +271,13 @@ def test_a_resumed_run_writes_through_no_link(evaluate, tmp_path, name):
     with pytest.raises(FlowbenchError, match="leads out of its folder"):
         evaluate(limit=1)
     assert list(outside.iterdir()) == []
+
+
+def test_a_fresh_run_shows_no_figure_of_the_old_one_and_keeps_the_users(evaluate):
+    figures = evaluate(limit=1).folder / "figures"
+    old = {file.name for file in figures.iterdir()}
+    edited = min(figures.glob("*.png"))
+    edited.write_text("with my notes")
+    evaluate("baseline", limit=1, fresh=True)
+    assert len(old) > 5
+    assert {file.name for file in figures.iterdir()} == {edited.name, "metrics.csv"}

@@ -15,7 +15,7 @@ from flowbench.results.records import Settings
 from flowbench.runner.batches import make_batches
 from flowbench.runner.encoding import EncodingThreads
 from flowbench.runner.job import Job
-from flowbench.runner.worker import Worker
+from flowbench.runner.worker import run_samples
 from flowbench.testing import noise_picture
 from flowbench_plugins.probes import Ablation, Aif, Baseline, Vcd
 from support import PICTURE, questions
@@ -33,7 +33,7 @@ def one_a_picture(count):
 def work(model, probe, samples, **settings):
     """The records, the size of each batch in the vision tower, and of each decoding step."""
     settings = Settings(plugin=probe.name, task="test", model="", **settings)
-    worker = Worker(Job(settings, probe, Task(), model.checkpoint, samples), model)
+    results = run_samples(Job(settings, probe, Task(), model.checkpoint, samples), model, samples)
     towers, steps = [], []
     tower = next(m for name, m in model.module.named_modules() if name.endswith("patch_embedding"))
 
@@ -45,8 +45,7 @@ def work(model, probe, samples, **settings):
         tower.register_forward_pre_hook(lambda module, args: towers.append(len(args[0]))),
         model.decoder.layers[0].register_forward_pre_hook(at_layer),
     ):
-        batches = [(batch, ()) for batch in make_batches(samples, settings.batch_size)]
-        return [result.record for result in worker.process(batches)], towers, steps
+        return [result.record for result in results], towers, steps
 
 
 def answers(records):

@@ -57,7 +57,7 @@ function replies(sample, card) {
     el("td.number", {}, badges(answer), answer.score !== undefined && el("span.interval", {}, `score ${short(answer.score)}`)),
   );
   const rows = sample.answers.flatMap((answer) => [
-    answer.baseline && row("baseline", answer.baseline),
+    answer.baseline && row(data.runs[answer.run].baseline, answer.baseline),
     row(answer.baseline || data.runs.length > 1 ? data.runs[answer.run].name : "reply", answer),
   ]);
   if (sample.references.length) {

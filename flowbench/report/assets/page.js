@@ -3,7 +3,10 @@
 function overview(run) {
   const settings = el("details", {}, el("summary", {}, "All settings"), el("pre", {}, run.settings));
   const paths = run.command.includes("…/") && el("p.quiet", {}, "Local paths are shortened here. run.json has them whole.");
-  const repeat = el("section.card.wide", {}, el("h3", {}, "Repeat this run"), el("pre", {}, run.command), paths, settings);
+  const command = run.command
+    ? el("pre", {}, run.command)
+    : el("p.quiet", {}, "It was made in Python, from objects in memory, so no command repeats it.");
+  const repeat = el("section.card.wide", {}, el("h3", {}, "Repeat this run"), command, paths, settings);
   return el("section", {},
     el("h2", {}, run.name),
     el("p.quiet", {}, [run.model, run.counts].filter(Boolean).join(" · ")),

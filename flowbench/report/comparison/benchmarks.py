@@ -7,6 +7,8 @@ from flowbench.report.comparison.pairing import match_samples
 from flowbench.report.comparison.settings import DATA, differing_settings, value_texts
 from flowbench.results.run import Run
 
+_METHOD_FIELDS = {"plugin", "plugin_options", "under", "under_options", "model", "model_options"}
+
 
 def benchmark_names(runs: Sequence[Run]) -> list[str]:
     """Each run's benchmark. It is the task, unless several methods ran on variants of it."""
@@ -37,12 +39,7 @@ def _variants(runs: Sequence[Run]) -> list[str]:
             ):
                 variants[index].append(f"{setting.name}={text}")
     names = [", ".join(variant) for variant in variants]
-    methods = [
-        json.dumps(
-            run.manifest.model_dump(include={"plugin", "plugin_options", "model", "model_options"})
-        )
-        for run in runs
-    ]
+    methods = [json.dumps(run.manifest.model_dump(include=_METHOD_FIELDS)) for run in runs]
     is_grid = len(set(names)) > 1 and 1 < len(set(methods)) < len(
         set(zip(methods, names, strict=True))
     )

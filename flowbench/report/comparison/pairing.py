@@ -52,8 +52,8 @@ class _Source:
         return " ".join(" ".join(filled_in.groups() if filled_in else [record.prompt]).split())
 
     def knows_media(self, record: Record) -> bool:
-        """Saved answers and failed samples have no previews."""
-        return self.run.manifest.model is not None and not record.error
+        """Saved answers, and samples that the model failed on, have no previews."""
+        return self.run.manifest.model is not None and record.has_plain_answer
 
     def content(self, record: Record) -> Hashable:
         """Equal for one sample, whatever its id. POPE repeats questions in each category."""

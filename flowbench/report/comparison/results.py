@@ -79,7 +79,7 @@ class _Benchmark:
         self._runs = runs = [run for _, run in named_runs]
         self._task = task_of(runs[0])
         self._matches = match_samples(dict(enumerate(runs)))
-        self._common = _answered_by_all(self._matches, len(runs))
+        self._common = _answered_by_all(self._matches, runs)
         if not self._common:
             raise FlowbenchError(
                 f"The runs on {name} have no scored sample in common. Samples are paired by their "
@@ -116,7 +116,7 @@ class _Benchmark:
         if self._task:
             return answers.metrics
         # Without the task, the saved metrics hold only if every sample of the run is paired.
-        is_whole = len(answers.records) == sum(not record.error for record in run.samples)
+        is_whole = len(answers.records) == len(run.answered)
         saved = run.summary.metrics if is_whole else {}
         return ({MEAN_SCORE: answers.mean_score} if answers.mean_score else {}) | saved
 
@@ -188,9 +188,11 @@ class _Benchmark:
         return notes
 
 
-def _answered_by_all(matches: Sequence[Match], n_runs: int) -> list[Match]:
+def _answered_by_all(matches: Sequence[Match], runs: Sequence[Run]) -> list[Match]:
     """Those that all runs scored. A task that scores only whole runs has no scores to go by."""
-    common = [m for m in matches if len(m) == n_runs and not any(r.error for r in m.values())]
+    answered = [{record.id for record in run.answered} for run in runs]
+    in_all = (match for match in matches if len(match) == len(runs))
+    common = [m for m in in_all if all(record.id in answered[run] for run, record in m.items())]
     scored = [match for match in common if all(r.score is not None for r in match.values())]
     return scored or common
 

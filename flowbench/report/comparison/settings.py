@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 from flowbench.report.paths import distinct_tails, without_folders
 from flowbench.results.run import Run
 
+CODE = "the code of"
+
 
 class Setting(NamedTuple):
     flag: str
-    """-P, -T or -M for an option of a plugin. Empty for a setting of the run itself."""
+    """-P, -T or -M for an option of a plugin. CODE for its code. Empty for a setting of the run."""
     name: str
     owner: str = ""
     """The probe that a -P option belongs to, as two probes may have options of one name."""
@@ -28,7 +30,7 @@ def settings_of(run: Run) -> dict[Setting, Any]:
     manifest, loaded = run.manifest, run.manifest.checkpoint
     plain = manifest.model_dump(mode="json", include={"task", "model", "data"})
     if manifest.model is not None:
-        plain |= manifest.model_dump(include={"keep", "seed", "limit", "until_kept"})
+        plain |= manifest.model_dump(include={"under", "keep", "seed", "limit", "until_kept"})
     if loaded:
         plain |= {"dtype": loaded.dtype, "revision": loaded.revision[:12]}
     settings = {Setting("", name): value for name, value in plain.items()}
@@ -38,6 +40,12 @@ def settings_of(run: Run) -> dict[Setting, Any]:
         ("-M", "", manifest.model_options),
     ):
         settings |= {Setting(flag, name, owner): value for name, value in options.items()}
+    under = manifest.under or ""
+    for name, value in manifest.under_options.items():
+        settings[Setting("-P", f"{under}.{name}", under)] = value
+    names = {"probe": manifest.plugin, "task": manifest.task, "method": under}
+    for role, code in manifest.code.items():
+        settings[Setting(CODE, names.get(role) or (loaded.adapter if loaded else role))] = code[:6]
     return settings
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from flowbench.report.comparison.results import Comparison, Method
 from flowbench.report.comparison.settings import (
+    CODE,
     DATA,
     MODEL,
     SAMPLE_COUNTS,
@@ -57,7 +58,7 @@ def _swept_option(methods: Sequence[Method]) -> tuple[Setting, list[Any]] | None
     """The only setting that differs, if each run has a value of its own."""
     differing = differing_settings([method.run for method in methods])
     # These only say where the samples came from, and all runs are scored on the same ones.
-    options = [setting for setting in differing if setting not in (*SAMPLE_COUNTS, DATA)]
+    options = [s for s in differing if s not in (*SAMPLE_COUNTS, DATA) and s.flag != CODE]
     if len(options) != 1 or options == [MODEL]:
         return None
     values = list(differing[options[0]].values())

@@ -67,10 +67,11 @@ def _overview(run: Run, name: str, store: Store) -> dict[str, Any]:
             f"The probe {manifest.plugin} is not at hand, so samples lack its views. "
             "Install it, or name its file with --load."
         )
-    settings = manifest.model_dump(mode="json", exclude={"command"})
+    settings = manifest.model_dump(mode="json", exclude={"command", "drawn_media"})
     return {
         "name": name,
         "model": _without_paths(manifest.model, manifest),
+        "baseline": without_folders(summary.under or "baseline"),
         "counts": counts(run),
         "notes": [without_folders(note) for note in notes],
         "command": shlex.join(_without_paths(shlex.split(manifest.command), manifest)),

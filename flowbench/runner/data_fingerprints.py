@@ -1,0 +1,44 @@
+"""Hashes of samples and their media files, by which a resumed run notices changed data."""
+
+from collections.abc import Iterable
+from dataclasses import fields
+from pathlib import Path
+
+import xxhash
+
+from flowbench.inputs.fingerprint import fingerprint
+from flowbench.inputs.sample import Sample
+
+_FIELDS = [field.name for field in fields(Sample)]
+
+
+class DataFingerprints:
+    """Reads each file once. A missing one is looked for again, as it may be supplied mid-run."""
+
+    def __init__(self) -> None:
+        self._files: dict[Path, str] = {}
+
+    def of_file(self, file: Path) -> str:
+        """Empty for a file that cannot be read."""
+        if file not in self._files and file.is_file():
+            try:
+                self._files[file] = fingerprint([file])
+            except OSError:
+                return ""
+        return self._files.get(file, "")
+
+    def of_sample(self, sample: Sample) -> str:
+        files = [self.of_file(media.file) for media in sample.media if media.file]
+        return xxhash.xxh3_64_hexdigest(_text(sample) + "".join(files).encode())
+
+
+def of_texts(samples: Iterable[Sample]) -> str:
+    """A hash of all that the samples hold, but for the contents of their files."""
+    digest = xxhash.xxh3_128()
+    for sample in samples:
+        digest.update(_text(sample))
+    return digest.hexdigest()
+
+
+def _text(sample: Sample) -> bytes:
+    return repr([getattr(sample, name) for name in _FIELDS]).encode(errors="replace")

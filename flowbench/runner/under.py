@@ -1,0 +1,66 @@
+"""`--under METHOD`: the trace that a probe gets in place of the plain model's."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, NoReturn
+
+from flowbench.errors import NotApplicable, UsageError
+from flowbench.host.probe import Probe
+from flowbench.model.trace import Trace
+
+
+class Subject(NamedTuple):
+    """One sample's pass, through the model that is being probed."""
+
+    trace: Trace
+    plain: Trace
+    unfit: str | None = None
+    """Why the method could not change this sample, which is then answered but not probed."""
+
+
+def apply_method(method: Probe, plain: Trace) -> Subject:
+    try:
+        with plain.model.clock("method"):
+            changed = method.run(plain).answer
+        if changed is None:
+            raise NotApplicable("It gave no answer of its own.")
+    except NotApplicable as reason:
+        return Subject(plain, plain, f"{method.name} leaves this sample as it is. {reason}")
+    if not isinstance(changed, Trace):
+        raise UsageError(
+            f"Nothing can be probed under {method.name}: its answer is not one trace of the model "
+            f"but a {type(changed).__name__}, as when a method changes how the reply is decoded."
+        )
+    if (changed.sample, changed.ids) != (plain.sample, plain.ids):
+        raise UsageError(
+            f"Nothing can be probed under {method.name}: it answers another prompt, to which the "
+            "sample's patches, boxes and question do not apply."
+        )
+    return Subject(changed, plain)
+
+
+@contextmanager
+def without_plain_passes(probe: Probe, method: Probe | None, subject: Subject) -> Iterator[None]:
+    """While the probe runs, refuse the calls that would give it a pass without the method."""
+    if method is None:
+        yield
+        return
+
+    def refuse(*_: object, **__: object) -> NoReturn:
+        raise UsageError(
+            f"{probe.name} cannot run under {method.name} with these options: it asks the model "
+            f"again, on another prompt or picture, where {method.name} would not be applied."
+        )
+
+    # `Trace.ask` calls `Model.trace`. `Trace.with_pixels` calls `Model.read` and then repeats the
+    # trace's edits, which is right unless the method has given the trace other inputs.
+    has_own_inputs = subject.trace.prefill is not subject.plain.prefill
+    calls = ["trace", "read"] if has_own_inputs else ["trace"]
+    model = subject.trace.model  # the worker's own variant, which no one else holds
+    for call in calls:
+        setattr(model, call, refuse)
+    try:
+        yield
+    finally:
+        for call in calls:
+            delattr(model, call)
