@@ -25,7 +25,7 @@ Sweep = Mapping[str, Sequence[Any]]
 
 
 @overload
-def evaluate(  # type: ignore[overload-overlap]  # a str is a sequence of str
+def evaluate(
     plugin: AnyProbe, task: AnyTask | Iterable[Sample], *, sweep: None = None, **settings: Any
 ) -> Run: ...
 
@@ -103,7 +103,7 @@ def evaluate(  # type: ignore[misc]  # the overloads leave out the keywords
 
 
 @overload
-def ask(  # type: ignore[overload-overlap]
+def ask(
     file: PathLike | Image.Image,
     question: str,
     plugin: AnyProbe = ...,

@@ -174,9 +174,9 @@ def _with_parsed_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {**arguments, **parsed, **sweep}
 
 
-def _by_probe(names: Sequence[str], given: Iterable[str]) -> dict[str, str]:
-    """VALUE is for every probe, and PLUGIN=VALUE for one."""
-    values = {}
+def _by_probe(names: Sequence[str], given: Iterable[str]) -> dict[str, Any]:
+    """VALUE is for every probe, and PLUGIN=VALUE for one. The settings check the values."""
+    values: dict[str, str] = {}
     for entry in sorted(given, key=lambda entry: "=" in entry):
         name, _, value = entry.rpartition("=")
         values |= dict.fromkeys([name] if name else names, value)

@@ -10,7 +10,7 @@ import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property, reduce
+from functools import cached_property
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -137,8 +137,10 @@ def _is_in_module(definition: type | FunctionType, module: ModuleType | None) ->
     """Whether importing a module is all that it takes to get this class or function."""
     if module is None or module.__name__ == "__main__":
         return False
-    names = definition.__qualname__.split(".")
-    return reduce(lambda owner, name: getattr(owner, name, None), names, module) is definition
+    found: object = module
+    for name in definition.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is definition
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:

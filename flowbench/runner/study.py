@@ -102,8 +102,8 @@ class Study:
         def takers(key: str) -> Sequence[str]:
             having = [name for name in names if key in fields[name]]
             if not having and len(names) > 1:
-                known = [f"{name}.{option}" for name in names for option in fields[name]]
-                raise UsageError(unknown("option", key, known))
+                known = {option for name in names for option in fields[name]}
+                raise UsageError(unknown(f"option of {' or '.join(names)}", key, known))
             return [name for name in having if name != self.under] or having or names
 
         return options_by_owner(self.plugin_options, names, "-P", takers)

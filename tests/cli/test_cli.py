@@ -32,7 +32,10 @@ from support import questions, write_video
         ("--plugin aif --task demo,pope --data here", "TASK=PATH"),
         ("--plugin aif --task demo --model .", "not a transformers checkpoint"),
         ("--plugin vcd --task demo -T scoring=probability", "scoring=reply"),
-        ("--plugin aif,flow --task demo -P rul=gain", "Did you mean 'aif.rule'?"),
+        (
+            "--plugin aif,flow --task demo -P rul=gain",
+            "of aif or flow: 'rul'. Did you mean 'rule'?",
+        ),
         ("--plugin aif,flow --task demo -P lens.tokens=all", "'lens' is not among aif, flow"),
         ("--plugin aif,flow --task demo --keep lens=all", "Choose from: aif, flow"),
         ("--plugin aif --task demo --keep right", "'correct', 'wrong' or 'all'"),

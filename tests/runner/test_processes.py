@@ -132,7 +132,7 @@ def test_two_workers_one_of_them_killed_give_the_same_run_on_a_private_cluster(r
 def test_a_sample_that_kills_every_worker_fails_alone_and_one_worker_can_resume(runs, tmp_path):
     out, order = tmp_path / "run", runs.orders / "always-7-3"
     order.touch()
-    process = runs.start(out, "--workers", 2, "--plugin", "baseline")
+    process = runs.start(out, "--workers", 2, "--plugin", "baseline", "--batch-size", 4)
     process.communicate()
     order.unlink()
     assert process.returncode == 1

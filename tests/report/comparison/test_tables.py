@@ -5,6 +5,7 @@ import shutil
 import pytest
 from scipy import stats
 
+from flowbench.report.comparison.results import compare_runs
 from made_runs import asked, made_run, scored
 from support import ROOT
 
@@ -118,3 +119,14 @@ def test_folders_of_format_1_compare(rows_of, tmp_path):
     rows, err = rows_of(*(shutil.copytree(ROOT / "tests/runner/format_1", n) for n in "ab"))
     assert (float(rows["b"]["accuracy (%)"]), float(rows["b"]["accuracy difference"])) == (50, 0)
     assert "n = 2" in err and "Too few pictures" in err
+
+
+def test_an_lmms_task_says_that_only_its_mean_score_is_tested(tmp_path):
+    results = [asked(n, n) for n in range(2)]
+    runs = [made_run(tmp_path / name, results, task="lmms:pope", plugin=name) for name in "ab"]
+    assert "only `score`, the samples' mean score, is tested" in compare_runs(runs)[0].notes[-1]
+
+
+def test_runs_of_an_edited_probe_are_said_to_differ_in_its_code(tmp_path):
+    runs = [made_run(tmp_path / code, [asked(0, 0)], code={"probe": code}) for code in "ab"]
+    assert compare_runs(runs)[0].notes == ["The runs differ in the code of baseline (a, b)."]
