@@ -42,6 +42,7 @@ def load_model(
     if processor is not None:
         raise UsageError("A processor goes with a loaded model. A checkpoint brings its own.")
     checkpoint = plugins.checkpoint(str(model), options)
+    _ = checkpoint.revision  # hashed now, since the folder may be saved over while the model lives
 
     from flowbench.model.loading import load_checkpoint
 

@@ -109,15 +109,14 @@ def plan_jobs(
     for probe in (probe for pair in configured for probe in pair if probe):
         require(probe, checkpoint)
     code = {"task": tasks.code(first.task), "adapter": code_fingerprint(type(checkpoint.adapter))}
-    probe_names = {name for s in runs for name in (s.plugin, s.under) if name}
-    probe_code = {name: probes.code(name) for name in probe_names}
+    probe_code = {name: probes.code(name) for s in runs for name in _probe_names(s).values()}
     in_memory = [] if tasks.is_registered(first.task) else [f"the task {first.task}"]
     in_memory += ["the samples"] if reader else []
 
     split, fingerprints, jobs = read_split(task, first.data, reader), DataFingerprints(), []
     task.prepare(split)
     for settings, (probe, method) in zip(runs, configured, strict=True):
-        names = {"probe": settings.plugin} | ({"method": settings.under} if settings.under else {})
+        names = _probe_names(settings)
         with_defaults = {
             "model": checkpoint.source,
             "plugin_options": options_of(probe),
@@ -126,7 +125,7 @@ def plan_jobs(
             "model_options": options_of(checkpoint.adapter),
         }
         unregistered = [
-            f"the {r} {name}" for r, name in names.items() if not probes.is_registered(name)
+            f"the {role} {name}" for role, name in names.items() if not probes.is_registered(name)
         ]
         job = Job(
             settings.model_copy(update=with_defaults),
@@ -144,6 +143,11 @@ def plan_jobs(
         task.check_keep(settings.keep)
         jobs.append(job)
     return jobs
+
+
+def _probe_names(settings: Settings) -> dict[str, str]:
+    """By their role in the run."""
+    return {"probe": settings.plugin} | ({"method": settings.under} if settings.under else {})
 
 
 def _method(settings: Settings, catalogue: Catalogue) -> Probe | None:

@@ -94,6 +94,17 @@ def test_a_run_goes_on_to_a_higher_goal(evaluate, out, setting):
     assert getattr(last.manifest, setting) is None and "7" not in last.manifest.command.split()
 
 
+def test_a_loaded_model_keeps_its_revision_when_its_folder_is_saved_over(
+    evaluate, tiny_folder, tmp_path
+):
+    folder = shutil.copytree(tiny_folder("smolvlm"), tmp_path / "model")
+    model, config = flowbench.load_model(folder), folder / "config.json"
+    config.write_text(config.read_text() + "\n")
+    evaluate("baseline", model=model, limit=1)
+    with pytest.raises(UsageError, match="weights or files have changed"):
+        evaluate("baseline", model=folder, limit=1)
+
+
 def test_a_smaller_run_with_no_out_gets_a_folder_of_its_own(evaluate):
     large, small = (evaluate("baseline", out=None, limit=limit) for limit in (3, 2))
     assert small.summary.n == 2 and flowbench.load_run(large.folder).summary.n == 3
