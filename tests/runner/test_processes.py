@@ -111,7 +111,7 @@ def test_two_workers_one_of_them_killed_give_the_same_run_on_a_private_cluster(r
     for file in runs.orders.iterdir():
         file.unlink()
     (runs.orders / "once-3-0").touch()
-    process = runs.start(out, "--workers", 2)
+    process = runs.start(out, "--workers", 2, "--batch-size", 4)  # a batch for each picture
     wait_for_progress(process, out)
     family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
     listening = [
