@@ -48,8 +48,8 @@ def without_plain_passes(probe: Probe, method: Probe | None, subject: Subject) -
 
     def refuse(*_: object, **__: object) -> NoReturn:
         raise UsageError(
-            f"{probe.name} cannot run under {method.name} with these options: it asks the model "
-            f"again, on another prompt or picture, where {method.name} would not be applied."
+            f"It asks the model again, on another prompt or picture, where {method.name} would not "
+            "be applied."
         )
 
     # `Trace.ask` calls `Model.trace`. `Trace.with_pixels` calls `Model.read` and then repeats the
@@ -61,6 +61,8 @@ def without_plain_passes(probe: Probe, method: Probe | None, subject: Subject) -
         setattr(model, call, refuse)
     try:
         yield
+    except UsageError as error:
+        raise UsageError(f"{probe.name} cannot run under {method.name}. {error}") from None
     finally:
         for call in calls:
             delattr(model, call)
