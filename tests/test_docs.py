@@ -5,8 +5,10 @@ import shlex
 import pytest
 
 from flowbench.cli.parser import build_parser
+from flowbench.host.catalogue import Catalogue
 from flowbench.host.registry import registry
-from flowbench.inputs.options import parse_options
+from flowbench.inputs.options import parse_options, parse_sweeps
+from flowbench.runner.study import Study
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -38,8 +40,18 @@ def test_every_command_in_the_manual_has_valid_names_and_options():
     )
     for command in commands:
         given = build_parser().parse_args(shlex.split(command, comments=True))
-        if given.plugin != "halves":
-            plugins.probes[given.plugin].configure(parse_options(given.plugin_options))
+        if given.plugin != ["halves"]:
+            study = Study(
+                Catalogue(plugins),
+                probes=",".join(given.plugin).split(","),
+                tasks=["demo"],
+                under=given.under,
+                plugin_options=parse_options(given.plugin_options),
+                sweep=parse_sweeps(given.sweep),
+                shared={"model": ""},
+            )
+            for settings, _ in study.passes()[0]:
+                plugins.probes[settings.plugin].configure(settings.plugin_options)
         for name in ",".join(getattr(given, "task", [])).split(","):
             if name and name != "colours" and not name.startswith("lmms:"):
                 options = parse_options(given.task_options).items()

@@ -15,8 +15,8 @@ from flowbench.model.model import Model
 def load_checkpoint(
     checkpoint: Checkpoint, dtype: str | None, device: str | None, memory: float | None
 ) -> Model:
-    device = _choose_device(device)
-    dtype = _choose_dtype(dtype, device)
+    device = choose_device(device)
+    dtype = choose_dtype(dtype, device)
     try:
         return Model(*load_module(checkpoint, dtype, device), checkpoint, memory=memory)
     except (MemoryError, RuntimeError) as error:
@@ -63,7 +63,7 @@ def load_module(checkpoint: Checkpoint, dtype: str, device: str) -> tuple[Any, A
     return to_mixed(module) if dtype == "mixed" else module, processor
 
 
-def _choose_device(device: str | None) -> str:
+def choose_device(device: str | None) -> str:
     if device is None or (device == "auto" and not torch.cuda.is_available()):
         return "cuda" if torch.cuda.is_available() else "cpu"
     if device == "auto":
@@ -78,7 +78,7 @@ def _choose_device(device: str | None) -> str:
     return device
 
 
-def _choose_dtype(dtype: str | None, device: str) -> str:
+def choose_dtype(dtype: str | None, device: str) -> str:
     if dtype is None:
         return "float32" if device == "cpu" else "mixed"
     if dtype not in DTYPES:

@@ -66,7 +66,7 @@ class CleanPass:
         traces = (trace for trace in self._traces if trace.sample.id in wanted)
         room = self._model.decoder.budget.edited
         if job.method is None:
-            subjects = (Subject(trace, trace) for trace in traces)
+            subjects = (Subject(trace) for trace in traces)
             yield from self._probe_all(job, subjects, self._traces, room, fault)
             return
         changed = (apply_method(job.method, trace) for trace in traces)
@@ -152,7 +152,7 @@ def _probe(job: Job, subject: Subject, fault: Fault | None) -> _Probed:
     if fault:
         return _Probed(trace, answer, fault)
     try:
-        with trace.model.clock("probe"), without_plain_passes(job.probe, job.method, subject):
+        with trace.model.clock("probe"), without_plain_passes(job.probe, job.method, trace):
             finding = job.probe.run(trace)
         if not isinstance(finding, Finding):
             raise TypeError(f"{job.probe.name}'s run must return a Finding, not {finding!r:.80}")

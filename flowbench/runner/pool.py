@@ -64,6 +64,6 @@ def dtype_on(device: str | None, dtype: str | None) -> str:
     """The dtype that was asked for, or else the device's default."""
     if dtype:
         return dtype
-    from flowbench.model.loading import _choose_device, _choose_dtype
+    from flowbench.model.loading import choose_device, choose_dtype
 
-    return _choose_dtype(None, _choose_device(device) if device in (None, "auto") else str(device))
+    return choose_dtype(None, choose_device(device) if device in (None, "auto") else str(device))

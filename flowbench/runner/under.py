@@ -13,7 +13,6 @@ class Subject(NamedTuple):
     """One sample's pass, through the model that is being probed."""
 
     trace: Trace
-    plain: Trace
     unfit: str | None = None
     """Why the method could not change this sample, which is then answered but not probed."""
 
@@ -25,7 +24,7 @@ def apply_method(method: Probe, plain: Trace) -> Subject:
         if changed is None:
             raise NotApplicable("It gave no answer of its own.")
     except NotApplicable as reason:
-        return Subject(plain, plain, f"{method.name} leaves this sample as it is. {reason}")
+        return Subject(plain, f"{method.name} leaves this sample as it is. {reason}")
     if not isinstance(changed, Trace):
         raise UsageError(
             f"Nothing can be probed under {method.name}: its answer is not one trace of the model "
@@ -36,11 +35,11 @@ def apply_method(method: Probe, plain: Trace) -> Subject:
             f"Nothing can be probed under {method.name}: it answers another prompt, to which the "
             "sample's patches, boxes and question do not apply."
         )
-    return Subject(changed, plain)
+    return Subject(changed)
 
 
 @contextmanager
-def without_plain_passes(probe: Probe, method: Probe | None, subject: Subject) -> Iterator[None]:
+def without_plain_passes(probe: Probe, method: Probe | None, trace: Trace) -> Iterator[None]:
     """While the probe runs, refuse the calls that would give it a pass without the method."""
     if method is None:
         yield
@@ -52,17 +51,11 @@ def without_plain_passes(probe: Probe, method: Probe | None, subject: Subject) -
             "be applied."
         )
 
-    # `Trace.ask` calls `Model.trace`. `Trace.with_pixels` calls `Model.read` and then repeats the
-    # trace's edits, which is right unless the method has given the trace other inputs.
-    has_own_inputs = subject.trace.prefill is not subject.plain.prefill
-    calls = ["trace", "read"] if has_own_inputs else ["trace"]
-    model = subject.trace.model  # the worker's own variant, which no one else holds
-    for call in calls:
-        setattr(model, call, refuse)
+    # `Trace.ask` calls `Model.trace`. The model is the worker's own variant: no one else holds it.
+    vars(trace.model)["trace"] = refuse
     try:
         yield
     except UsageError as error:
         raise UsageError(f"{probe.name} cannot run under {method.name}. {error}") from None
     finally:
-        for call in calls:
-            delattr(model, call)
+        del vars(trace.model)["trace"]

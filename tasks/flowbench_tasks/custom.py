@@ -1,6 +1,6 @@
 import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
@@ -33,7 +33,15 @@ class Custom(Closed, Frames):
                 "--task custom needs --data FILE: a CSV, Excel, JSON Lines or Parquet table with "
                 "the columns question and image (or video)."
             )
-        for number, row in enumerate(read_table(data, "question", "text"), start=1):
+        return self._samples(read_table(data, "question", "text"))
+
+    def samples_from_rows(self, rows: Iterable[Mapping[str, Any]]) -> Iterator[Sample]:
+        """For a `datasets.Dataset`, whose paths start from the working folder."""
+        source = Path("the Dataset")
+        return self._samples(Row(cells, source, f"row {n}") for n, cells in enumerate(rows, 1))
+
+    def _samples(self, rows: Iterable[Row]) -> Iterator[Sample]:
+        for number, row in enumerate(rows, start=1):
             yield self.reordered(self._sample(row, str(number)), self.frames)
 
     def _sample(self, row: Row, default_id: str) -> Sample:
