@@ -10,6 +10,8 @@ from PIL import Image, ImageCms, ImageOps
 from flowbench.errors import SampleError
 
 MAX_PIXELS = 120_000_000
+SLIGHT_CHANGE = 16
+"""In levels of 255, over all colours. Cameras' and screens' profiles come to between 0 and 13."""
 
 
 def decode_picture(source: Path | bytes) -> Image.Image:
@@ -71,17 +73,20 @@ def _in_srgb(image: Image.Image, profile: bytes) -> Image.Image:
         transform = ImageCms.buildTransform(io.BytesIO(profile), srgb, mode, "RGB")
     except ImageCms.PyCMSError:
         return image.convert("RGB")
-    if _only_rounds(transform, mode):
+    if mode != "CMYK" and _is_slight(transform, mode):
         return image.convert("RGB")
     converted = transform.apply(image.convert(mode))
     converted.info.clear()
     return converted
 
 
-def _only_rounds(transform: ImageCms.ImageCmsTransform, mode: str) -> bool:
-    """Whether the profile is one of sRGB's many copies, whose pictures keep their exact pixels."""
+def _is_slight(transform: ImageCms.ImageCmsTransform, mode: str) -> bool:
+    """Whether the picture has about the right colours without its profile.
+
+    It then keeps its stored pixels, with which models are trained and benchmarks are published.
+    """
     levels = np.arange(0, 256, 51, dtype=np.uint8)
     chart = Image.fromarray(np.stack(np.meshgrid(levels, levels, levels), -1).reshape(1, -1, 3))
     chart = chart.convert(mode)
     change = np.asarray(transform.apply(chart), dtype=int) - np.asarray(chart.convert("RGB"))
-    return bool(np.abs(change).max() <= 4)
+    return bool(np.abs(change).mean() <= SLIGHT_CHANGE)

@@ -88,6 +88,14 @@ def test_an_srgb_profile_leaves_every_pixel_as_it_is():
     np.testing.assert_array_equal(Media.picture(file.getvalue()).load().frames[0], pixels)
 
 
+def test_benchmark_photos_with_a_cameras_profile_keep_their_published_pixels(shared):
+    pictures = {file: Image.open(file) for file in (shared / "data").glob("coco/*/*.jpg")}
+    profiled = {file: p for file, p in pictures.items() if p.info.get("icc_profile")}
+    assert any(b"Adobe RGB" in picture.info["icc_profile"] for picture in profiled.values())
+    for file, picture in profiled.items():
+        np.testing.assert_array_equal(Media.picture(file).load().frames[0], picture.convert("RGB"))
+
+
 @pytest.mark.parametrize("levels", [np.float32(0.5), np.int32(-5), np.int32(70_000)])
 def test_values_without_a_set_range_are_refused(levels):
     with pytest.raises(SampleError, match="no set range"):
