@@ -1,7 +1,8 @@
 """A loaded model: it turns samples into traces, and traces into replies."""
 
 import copy
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
@@ -47,6 +48,7 @@ class Model:
         self.prompter = Prompter(self.adapter, processor, module.config)
         self.cross_layers = list(self.adapter.cross_layers(module.config))
         self.seed = 0
+        self._refusal: str | None = None
         try:
             self.decoder = Decoder(module, self.cross_layers, Budget.of(module, memory))
             load_check.check_against_stock(self.decoder, self.tokens(load_check.TEXT))
@@ -123,11 +125,22 @@ class Model:
                     "Call `model.trace` again."
                 )
 
+    @contextmanager
+    def refusing_samples(self, reason: str) -> Iterator[None]:
+        """Meanwhile `trace` raises, with this reason. Traces that exist can still be edited."""
+        self._refusal = reason
+        try:
+            yield
+        finally:
+            self._refusal = None
+
     def trace(self, samples: Sequence[Sample], pixels: PixelChange | None = None) -> list[Trace]:
         """The clean pass. Samples on the same media share the work up to the media's end.
 
         `pixels` changes the processor's pixel values before the vision tower sees them.
         """
+        if self._refusal:
+            raise UsageError(self._refusal)
         if isinstance(samples, Sample):
             raise UsageError("`trace` takes a list of samples: [trace] = model.trace([sample]).")
         state = self.state()

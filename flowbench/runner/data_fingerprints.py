@@ -1,7 +1,7 @@
 """Hashes of samples and their media files, by which a resumed run notices changed data."""
 
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import xxhash
@@ -9,7 +9,7 @@ import xxhash
 from flowbench.inputs.fingerprint import fingerprint
 from flowbench.inputs.sample import Sample
 
-_FIELDS = [field.name for field in fields(Sample)]
+_DEFAULTS = {field.name: field.default for field in fields(Sample)}
 
 
 class DataFingerprints:
@@ -32,13 +32,19 @@ class DataFingerprints:
         return xxhash.xxh3_64_hexdigest(_text(sample) + "".join(files).encode())
 
 
-def of_texts(samples: Iterable[Sample]) -> str:
-    """A hash of all that the samples hold, but for the contents of their files."""
+def of_texts(samples: Iterable[Sample], *, with_media: bool = True) -> str:
+    """A hash of all that the samples hold, but for the contents of their files.
+
+    Without the media, no picture that is stored inside a data set has to be read and hashed.
+    """
     digest = xxhash.xxh3_128()
     for sample in samples:
-        digest.update(_text(sample))
+        digest.update(_text(sample if with_media else replace(sample, media=())))
     return digest.hexdigest()
 
 
 def _text(sample: Sample) -> bytes:
-    return repr([getattr(sample, name) for name in _FIELDS]).encode(errors="replace")
+    """Fields at their default are left out, so that a new field changes no earlier run's hash."""
+    values = {name: getattr(sample, name) for name in _DEFAULTS}
+    given = {name: value for name, value in values.items() if value != _DEFAULTS[name]}
+    return repr(given).encode(errors="replace")

@@ -65,8 +65,8 @@ class Job:
     def split_fingerprint(self) -> str:
         """Empty unless the task or a probe draws on the whole split, as CIDEr for its counts."""
         task_draws = self.task.metrics_need_data or type(self.task).prepare is not Task.prepare
-        draws = task_draws or any(probe.draws_on_split for probe in self.probes)
-        return of_texts(self.split) if draws else ""
+        probe_draws = any(probe.draws_on_split for probe in self.probes)
+        return of_texts(self.split, with_media=probe_draws) if task_draws or probe_draws else ""
 
     @cached_property
     def data_fingerprint(self) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from flowbench.errors import NotApplicable, UsageError
 from flowbench.host.probe import Probe
@@ -45,17 +45,12 @@ def without_plain_passes(probe: Probe, method: Probe | None, trace: Trace) -> It
         yield
         return
 
-    def refuse(*_: object, **__: object) -> NoReturn:
-        raise UsageError(
-            f"It asks the model again, on another prompt or picture, where {method.name} would not "
-            "be applied."
-        )
-
-    # `Trace.ask` calls `Model.trace`. The model is the worker's own variant: no one else holds it.
-    vars(trace.model)["trace"] = refuse
+    reason = (
+        f"It asks the model again, on another prompt or picture, where {method.name} would not be "
+        "applied."
+    )
     try:
-        yield
+        with trace.model.refusing_samples(reason):
+            yield
     except UsageError as error:
         raise UsageError(f"{probe.name} cannot run under {method.name}. {error}") from None
-    finally:
-        del vars(trace.model)["trace"]

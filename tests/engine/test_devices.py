@@ -29,7 +29,8 @@ def findings(model):
             _, finding = definitions.run(probe, model, PICTURE, [PICTURE, TWO_PICTURES])
             answers = [one for one in (finding.answer, *finding.conditions.values()) if one]
             texts += [reply.text for reply in model.replies(answers)]
-            numbers += [array.ravel() for array in finding.arrays.values()]
+            # The lens's top token can go either way in a tie. Its probability is compared.
+            numbers += [a.ravel() for name, a in finding.arrays.items() if name != "top"]
     return texts, np.concatenate(numbers)
 
 

@@ -10,6 +10,7 @@ import datasets
 import pytest
 
 from flowbench import FlowbenchError, hub_or_copy
+from flowbench.runner.data_fingerprints import of_texts
 from flowbench_tasks import CountBench, RefCoco
 from flowbench_tasks.sources import hub
 from hub_copies import hub_copy, noise
@@ -43,6 +44,15 @@ def test_a_picture_is_read_only_when_it_is_used(tmp_path, monkeypatch):
     assert rows_read == []
     assert first.key == third.key != second.key and 3 not in rows_read
     assert second.load().frames[0].tobytes() == noise(1).tobytes()
+
+
+def test_the_hash_of_a_whole_split_for_its_metric_reads_no_picture(tmp_path, monkeypatch):
+    monkeypatch.setattr(hub._PictureReader, "read", lambda *_: pytest.fail("A picture was read."))
+    first, second = (
+        of_texts(CountBench().samples(counts(tmp_path / str(n), 2, n)), with_media=False)
+        for n in (3, 4)
+    )
+    assert first != second
 
 
 def test_a_copy_without_its_card_reads_and_one_without_a_shard_is_refused(tmp_path):
