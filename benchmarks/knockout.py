@@ -28,6 +28,7 @@ def tables(options):
         [trace] = model.trace([sample])
         conditions = Knockout().run(trace).conditions
         total = len(conditions) + len(ablation.run(trace).conditions)
+    [trace] = model.trace([sample])  # the first one went stale with the hook's removal
     literal, tokens = Literal(model, sample), trace.tokens_of("Cat")[:1]
     literal.logits()
     picked = list(conditions)[4::12]

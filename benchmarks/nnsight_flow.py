@@ -1,5 +1,7 @@
 """The flow sweep in nnsight, on the stock decoder with its fused attention."""
 
+import copy
+
 import torch
 from nnsight import NNsight
 
@@ -9,7 +11,10 @@ WINDOWS_AT_ONCE = 8
 
 class Sweep:
     def __init__(self, model, trace, tokens):
-        self.stock, self.head = model.module.get_decoder(), model.module.get_output_embeddings()
+        # nnsight alters the modules that it wraps, so it gets its own, on the same weights.
+        weights = {id(weight): weight for weight in model.module.parameters()}
+        self.stock = copy.deepcopy(model.module.get_decoder(), weights)
+        self.head = model.module.get_output_embeddings()
         self.wrapped, self.tokens, self.length = NNsight(self.stock), tokens, len(trace)
         feed, device = trace.prefill.feed, model.decoder.device
         self.embeddings = torch.cat([feed.embeddings, feed.text, model.decoder.embed(tokens[:-1])])[

@@ -44,14 +44,10 @@ def checkpoint_now(model: Model) -> Checkpoint:
 
 
 def _outline(module: Any) -> object:
-    """Quicker than a hash: a tensor counts the writes to it, and its sum shows those to `.data`."""
-    import torch
+    """Quicker than a hash of the weights."""
+    from flowbench.model.state import weights_state
 
-    weights = [
-        (w.is_inference() or w._version, repr(w.detach().sum(dtype=torch.float32).item()))
-        for w in module.parameters()
-    ]
-    return weights, _hooks(module)
+    return weights_state(module), _hooks(module)
 
 
 def _hooks(module: Any) -> list[tuple[str, object]]:
