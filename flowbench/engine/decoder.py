@@ -218,6 +218,8 @@ class Decoder:
         self, layer: int, states: Tensor, rotary: Any, attend: AttentionFunction, **arguments: Any
     ) -> Tensor:
         """[branches, rows, hidden] through one stock layer."""
+        if isinstance(self.products, OneDnnLinear):
+            attend = partial(self.products.unwatched, attend)
         with self._running(self.layers[layer]):
             output: Tensor = self.layers[layer](
                 states,

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, handle_torch_function
 
 PACKED_BYTES = 2**31
 """How much of the weights is kept a second time, in the layout that oneDNN reads fastest."""
@@ -30,6 +30,12 @@ class OneDnnLinear(TorchFunctionMode):
         plain = (p.device.type == "cpu" and p.dtype == torch.float32 for p in module.parameters())
         x86 = platform.machine().lower() in ("x86_64", "amd64")
         return x86 and torch.backends.mkldnn.is_available() and all(plain)  # type: ignore[no-untyped-call]
+
+    @staticmethod
+    def unwatched(function: Callable[..., Tensor], *args: Any) -> Tensor:
+        """Call a function with no `linear` in it outside this mode, which slows each operation."""
+        output: Tensor = handle_torch_function(function, (), *args)
+        return output
 
     def __torch_function__(
         self,
