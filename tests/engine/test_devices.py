@@ -20,18 +20,18 @@ OPTIONS = {
 
 
 def findings(model):
-    """Every probe's replies, and its numbers."""
+    """Every probe's replies, its numbers, and the lens's top tokens."""
     texts = [reply.text for reply in model.replies(model.trace([PICTURE, PICTURE, TWO_PICTURES]))]
-    numbers = []
+    numbers, top_tokens = [], []
     for entry in registry().probes.entries:
         probe = entry.plugin.configure(OPTIONS.get(entry.plugin.name, {}))
         if not set(probe.needs) & set(model.adapter.lacks):
             _, finding = definitions.run(probe, model, PICTURE, [PICTURE, TWO_PICTURES])
             answers = [one for one in (finding.answer, *finding.conditions.values()) if one]
             texts += [reply.text for reply in model.replies(answers)]
-            # The lens's top token can go either way in a tie. Its probability is compared.
-            numbers += [a.ravel() for name, a in finding.arrays.items() if name != "top"]
-    return texts, np.concatenate(numbers)
+            for name, array in finding.arrays.items():
+                (top_tokens if name == "top" else numbers).extend(array.ravel().tolist())
+    return texts, np.array(numbers), np.array(top_tokens)
 
 
 def test_pretend_gpus_refuse_to_mix():
@@ -42,9 +42,11 @@ def test_pretend_gpus_refuse_to_mix():
 @pytest.mark.parametrize("family", FAMILIES)
 def test_spread_over_two_pretend_gpus_every_probe_gives_the_same(tiny, tiny_folder, family):
     with gpu_model(tiny_folder(family), spread=True) as (model, _):
-        texts, numbers = findings(model)
+        texts, numbers, top_tokens = findings(model)
         checks = check_model(model, ["flows, picture", "stock, batch", "aif", "geometry, tiny"])
     expected = findings(tiny(family))
     assert model.decoder.device.type == "cuda" and texts == expected[0]
     np.testing.assert_allclose(numbers, expected[1], rtol=1e-3, atol=1e-3)
+    # On some processors, a rare tie between two tokens falls the other way.
+    assert np.count_nonzero(top_tokens != expected[2]) <= len(top_tokens) // 100
     assert [check for check in checks if not check.passed] == []
