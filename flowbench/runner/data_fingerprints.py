@@ -44,7 +44,7 @@ def of_texts(samples: Iterable[Sample], *, with_media: bool = True) -> str:
 
 
 def _text(sample: Sample) -> bytes:
-    """Fields at their default are left out, so that a new field changes no earlier run's hash."""
+    """Fields at a constant default are left out, so that adding one changes no run's hash."""
     values = {name: getattr(sample, name) for name in _DEFAULTS}
     given = {name: value for name, value in values.items() if value != _DEFAULTS[name]}
     return repr(given).encode(errors="replace")
