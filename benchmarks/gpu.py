@@ -65,7 +65,7 @@ def run_tests(device):
     chosen = ["tests/engine/test_kernels.py"]
     if device != "cpu":
         chosen = ["tests/engine", "--ignore=tests/engine/test_devices.py"]
-        chosen += ["-n", str(min(8, os.cpu_count() or 1))] if find_spec("xdist") else []
+        chosen += ["-n", str(min(12, os.cpu_count() or 1))] if find_spec("xdist") else []
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", *chosen]
     environment = os.environ | {"FLOWBENCH_TEST_DEVICE": device}
     return subprocess.run(command, cwd=ROOT, env=environment).returncode == 0
@@ -73,11 +73,13 @@ def run_tests(device):
 
 def timings(name, model, stock, tiny):
     repeats = 1 if tiny else 3
-    [trace] = model.trace([replace(subjects.CAT, prompt="Describe.")])
-    yield flow.sweep(name, trace, 16, 9, repeats, peers=False, stock=stock)
-    for pictures, each in ((2, 3), (3, 1)) if tiny else ((8, 18), (96, 1)):
+    [trace] = model.variant().trace([replace(subjects.CAT, prompt="Describe.")])
+    # As in a run, which looks for changed weights only at its start.
+    yield flow.sweep(name, trace, 16, 9, repeats if tiny else 5, peers=False, stock=stock)
+    for pictures, each in ((2, 3), (3, 1)) if tiny else ((28, 18), (96, 1)):
         yield aif(name, model, stock, pictures, each, repeats)
-    yield decoding.compare(name, model, 32, 4 if tiny else 64, repeats, peer=stock)
+    for batch in (1, 32):
+        yield decoding.compare(name, model, batch, 4 if tiny else 100, repeats, peer=stock)
 
 
 def aif(name, model, stock, n_pictures, each, repeats):

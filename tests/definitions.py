@@ -136,14 +136,14 @@ def replace_in(literal, trace, chosen, vectors):
 
 def name_embedding(model, name):
     ids = model.prompter.processor.tokenizer.encode(f" {name}", add_special_tokens=False)
-    return model.module.get_input_embeddings()(torch.tensor(ids)).mean(0)
+    return model.module.get_input_embeddings()(torch.tensor(ids).to(model.module.device)).mean(0)
 
 
 def agrees_on_ablation(model, sample, literal, only=None):
     trace, finding = run(Ablation(counts=[5, 9999]), model, sample)
     features = stock_features(trace, literal)
     norms = features[0].norm(dim=-1)
-    register = (norms > norms.mean() + 2 * norms.std(correction=0)).numpy()
+    register = (norms > norms.mean() + 2 * norms.std(correction=0)).cpu().numpy()
     assert (finding.arrays.get("register", np.zeros(len(norms), bool)) == register).all()
     assert (
         "random 9999" in finding.values["left_out"] and finding.values["replaced"]["random 5"] == 5
@@ -190,12 +190,12 @@ def agrees_on_lens(model, sample, literal, tokens="all"):
     rows, name = trace.patches.position[trace.object_patches()], sample.names[0]
     forms = [space + form for space in ("", " ") for form in (name, name.title(), name.upper())]
     firsts = sorted({model.tokens(form)[0] for form in forms} - set(model.tokens(" ")))
+    head, embedding = model.module.lm_head, name_embedding(model, name).cpu()
     for layer, states in enumerate(map(torch.tensor, literal.hidden_states())):
-        read = model.module.lm_head(
-            model.module.get_decoder().norm(states[finding.arrays["rows"]])
-        ).softmax(-1)
+        normed = model.module.get_decoder().norm(states[finding.arrays["rows"]].to(head.weight))
+        read = head(normed).softmax(-1).cpu()
         own = read[np.isin(finding.arrays["rows"], rows)]
-        cosine = torch.cosine_similarity(states[rows], name_embedding(model, name)[None]).mean()
+        cosine = torch.cosine_similarity(states[rows], embedding[None]).mean()
         assert (finding.arrays["top"][:, layer] == read.argmax(-1).numpy()).all()
         expected = [np.isin(own.argmax(-1), firsts).mean(), own[:, firsts].sum(-1).mean(), cosine]
         found = [finding.values[key][layer] for key in ("correspondence", "probability", "cosine")]
@@ -223,7 +223,7 @@ def nudged_logprob(literal, layer, nudge, token):
         values = seen["values"].reshape(nudge.shape[1], -1, args[0].shape[-1] // len(nudge))
         values = values.repeat_interleave(len(nudge) // values.shape[1], dim=1)
         output = args[0].clone()
-        output[0, -1] += torch.einsum("hk,khd->hd", nudge, values).flatten()
+        output[0, -1] += torch.einsum("hk,khd->hd", nudge.to(values), values).flatten()
         return output
 
     with (
@@ -263,6 +263,7 @@ def agrees_on_vcd(model, sample):
     alphas = torch.cumprod(1 - (torch.linspace(-6, 6, 1000).sigmoid() * (0.005 - 1e-5) + 1e-5), 0)
     pixels = noised.inputs["pixel_values"]
     noise = torch.tensor(trace.random().standard_normal(pixels.shape, dtype=np.float32))
+    noise = noise.to(pixels.device)
     noised.inputs["pixel_values"] = alphas[500].sqrt() * pixels + (1 - alphas[500]).sqrt() * noise
     tokens = []
     while len(tokens) < sample.max_new_tokens:

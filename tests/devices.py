@@ -16,8 +16,11 @@ def a_gpu():
 
 
 @contextmanager
-def gpu_model(folder, dtype="float32", *, spread=False, **settings):
-    """A checkpoint on `a_gpu`, and the pretence if it is one. `spread` always pretends two."""
+def gpu_model(folder, dtype="float32", *, spread=False, watched=False, **settings):
+    """A checkpoint on `a_gpu`, and the pretence if it is one. `spread` always pretends two.
+
+    Unless `watched`, the model does not look for changed weights, which waits for the device.
+    """
     import flowbench
     import pretend_gpus
     from flowbench.host.registry import registry
@@ -28,4 +31,5 @@ def gpu_model(folder, dtype="float32", *, spread=False, **settings):
     with pretend_gpus.PretendGpus() if spread else a_gpu() as pretence:
         place = pretend_gpus.spread if spread else pretend_gpus.on_one_gpu
         module = place(module) if pretence else module.to(DEVICE)
-        yield flowbench.Model(module, processor, checkpoint, **settings).variant(), pretence
+        model = flowbench.Model(module, processor, checkpoint, **settings)
+        yield model if watched else model.variant(), pretence

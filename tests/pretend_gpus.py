@@ -3,6 +3,7 @@
 The two operators that only CUDA has are computed plainly here, and refuse what CUDA's refuse.
 """
 
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -11,7 +12,8 @@ from accelerate.hooks import AlignDevicesHook, add_hook_to_module
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_leaves
+
+from pretend_graphs import PretendGraph, RecordingStream, tensors
 
 CPU = torch.device("cpu")
 EFFICIENT_ATTENTION = torch.ops.aten._scaled_dot_product_efficient_attention
@@ -20,10 +22,6 @@ READS = {"item", "tolist", "nonzero", "__bool__", "__int__", "__float__", "__ind
 
 def place(tensor):
     return getattr(tensor, "pretend", CPU)
-
-
-def tensors(*values):
-    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
 
 
 def mark(result, device):
@@ -44,7 +42,7 @@ def efficient_attention(query, keys, values, bias, with_log_sum, is_causal=False
         assert all(tensor.stride(n) % step == 0 for n in range(3) if tensor.shape[n] > 1)
     scores = query.float() @ keys.float().mT * scale
     if bias is not None:
-        assert bias.shape == scores.shape and (bias > -torch.inf).any(-1).all()
+        assert bias.shape == scores.shape and (bias != -torch.inf).any(-1).all()
         scores = scores + bias
     if is_causal:
         scores = scores.masked_fill(torch.ones(scores.shape[2:]).triu(1) > 0, -torch.inf)
@@ -54,6 +52,11 @@ def efficient_attention(query, keys, values, bias, with_log_sum, is_causal=False
     log_sum = torch.nn.functional.pad(scores.logsumexp(-1), padding, value=torch.inf)
     output = output.to(query.dtype).transpose(1, 2).contiguous().transpose(1, 2)
     return output, log_sum, torch.zeros(()), torch.zeros(())
+
+
+def wide_product(rows, matrix, out_dtype):
+    assert rows.dtype == matrix.dtype == torch.float16 and not rows.requires_grad
+    return (rows.float() @ matrix.float()).to(out_dtype)
 
 
 class PretendGpus(TorchFunctionMode):
@@ -66,6 +69,9 @@ class PretendGpus(TorchFunctionMode):
             torch.cuda,
             synchronize=lambda device: self.waits.append("synchronize"),
             get_device_properties=lambda device: SimpleNamespace(total_memory=2**33),
+            CUDAGraph=PretendGraph,
+            Stream=lambda device: None,
+            stream=lambda stream: RecordingStream(),
         )
 
     def __enter__(self):
@@ -77,6 +83,12 @@ class PretendGpus(TorchFunctionMode):
         return super().__exit__(*error)
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
+        before = len(self.waits)
+        result = self._run(func, args, kwargs)
+        assert not (PretendGraph.recording and self.waits[before:]), "a wait cannot be recorded"
+        return result
+
+    def _run(self, func, args, kwargs):
         kwargs, name = dict(kwargs or {}), func.__name__
         if func == Tensor.device.__get__:
             return place(args[0])
@@ -113,11 +125,13 @@ class PretendGpus(TorchFunctionMode):
     def _only_on_cuda(self, func, device, args, kwargs):
         assert device != CPU
         self.on_kernel(func, *tensors(args))
+        compute = efficient_attention if func is EFFICIENT_ATTENTION else wide_product
+        compute, graph = partial(compute, *args, **kwargs), PretendGraph.recording
         with _disable_current_modes():
-            if func is EFFICIENT_ATTENTION:
-                return efficient_attention(*args, **kwargs)
-            assert args[0].dtype == args[1].dtype == torch.float16 and not args[0].requires_grad
-            return (args[0].float() @ args[1].float()).to(kwargs["out_dtype"])
+            result = compute()
+            if graph:
+                graph.note(compute, result)
+        return result
 
     def _move(self, tensor, targets, non_blocking):
         device, dtype = place(tensor), tensor.dtype
@@ -128,6 +142,7 @@ class PretendGpus(TorchFunctionMode):
                 dtype = target
             elif isinstance(target, str | torch.device):
                 device = place(mark(torch.empty(0), target))
+        assert not (PretendGraph.recording and device != place(tensor)), "nor can an upload"
         if (device == CPU) != (place(tensor) == CPU) and not (non_blocking and device != CPU):
             self.waits.append("copy")
         return mark(tensor.to(dtype, copy=device != place(tensor)), device)

@@ -76,3 +76,8 @@ def write_video(file, frames, fps=10, rotation=0):
         content[start : start + 20] = b"".join(n.to_bytes(4, "big", signed=True) for n in turn)
         file.write_bytes(content)
     return file
+
+
+def slack(family):
+    """A factor for tolerances. Scores near 1,500 are rounded to 1e-4 in float32, on both sides."""
+    return 5 if family == "qwen2_5_vl_large_keys" else 1

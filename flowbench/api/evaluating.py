@@ -58,7 +58,7 @@ def evaluate(  # type: ignore[misc]  # the overloads leave out the keywords
     device: str | None = None,
     workers: int = 1,
     cluster: str | None = None,
-    batch_size: int = 32,
+    batch_size: int | None = None,
     memory: float | None = None,
     plugin_options: Options = None,
     task_options: Options = None,

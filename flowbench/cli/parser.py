@@ -69,7 +69,10 @@ def _eval_arguments(parser: ArgumentParser) -> None:
     add("--workers", type=int, default=1, metavar="N", help="model replicas, on Ray")
     add("--cluster", metavar="ADDRESS", help="join this Ray cluster, in place of starting one")
     add(
-        "--batch-size", type=int, default=32, metavar="N", help="most samples at once (default: 32)"
+        "--batch-size",
+        type=int,
+        metavar="N",
+        help="most samples at once (default: 32; on a GPU, up to 128 on 32 pictures)",
     )
     _run_arguments(parser)
 

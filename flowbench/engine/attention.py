@@ -11,6 +11,8 @@ from torch.nn.functional import scaled_dot_product_attention
 from flowbench.engine.kernels import KeyValues, attention_bias, fused_attention
 
 ALL = slice(None)
+FEW_ROWS, FEW_SCORES = 2, 2**24
+"""A decoding step's rows, and the most scores that are computed outside the fused kernel."""
 
 
 class Mask:
@@ -72,6 +74,10 @@ def attend(
     Each segment goes through the fused kernel, and is weighed by its share of the softmax's sum.
     A row that sees no key gets zeros; a caller who knows that there is none saves that step.
     """
+    if _products_are_faster(query, segments):
+        return mix(
+            softmax(scores(query, segments, scale), may_see_nothing=may_see_nothing), segments
+        )
     *others, final = segments
     if final.branches == ALL:
         output, log_sum = (t.flatten(0, 1) for t in _attend_to(query, final, scale))
@@ -115,12 +121,15 @@ def attend_differentiably(query: Tensor, segments: Sequence[Segment], scale: flo
 
 
 def scores(query: Tensor, segments: Sequence[Segment], scale: float) -> Tensor:
-    """One branch's scores [heads, rows, keys of all segments] in float32. Hidden keys have -inf."""
-    scaled, by_segment = query[0].float() * scale, []
+    """[branches, heads, rows, keys of all segments] in float32. Hidden keys have -inf.
+
+    Every branch must read every segment.
+    """
+    scaled, by_segment = query.float() * scale, []
     for segment in segments:
-        products = by_key_head(scaled, segment.stored.keys[0].float().mT)
+        products = _by_slot(scaled, segment.stored.keys.float().mT)
         if segment.mask is not None:
-            products = products.where(segment.mask.visible[0].to(query.device), -torch.inf)
+            products = products.where(segment.mask.visible.to(query.device), -torch.inf)
         by_segment.append(products)
     return torch.cat(by_segment, dim=-1)
 
@@ -134,11 +143,27 @@ def softmax(scores: Tensor, *, may_see_nothing: bool = True) -> Tensor:
 
 
 def mix(weights: Tensor, segments: Sequence[Segment]) -> Tensor:
-    """One branch's output [1, rows, heads, width]: the values, summed by `weights`."""
-    all_values = [segment.stored.values[0] for segment in segments]
-    shares = torch.split(weights, [values.shape[1] for values in all_values], dim=-1)
-    sums = [by_key_head(s, values.float()) for s, values in zip(shares, all_values, strict=True)]
-    return sum(sums[1:], sums[0]).transpose(0, 1)[None].to(all_values[0].dtype)
+    """The output [branches, rows, heads, width]: the values, summed by `weights`."""
+    all_values = [segment.stored.values for segment in segments]
+    shares = torch.split(weights, [values.shape[2] for values in all_values], dim=-1)
+    sums = [_by_slot(s, values.float()) for s, values in zip(shares, all_values, strict=True)]
+    return sum(sums[1:], sums[0]).transpose(1, 2).to(all_values[0].dtype)
+
+
+def _products_are_faster(query: Tensor, segments: Sequence[Segment]) -> bool:
+    """CUDA's float32 kernel works on 64 rows at a time, however few there are."""
+    if query.shape[2] > FEW_ROWS or query.dtype != torch.float32 or query.device.type == "cpu":
+        return False
+    n_scores = query.shape[:3].numel() * sum(s.stored.keys.shape[2] for s in segments)
+    return n_scores <= FEW_SCORES and all(s.branches == ALL and not s.causal for s in segments)
+
+
+def _by_slot(rows: Tensor, matrices: Tensor) -> Tensor:
+    """[branches, heads, rows, n] @ [slots, key heads, n, m], with no copy of the matrices."""
+    _, heads, n_rows, _ = rows.shape
+    products = by_key_head(_stack_rows(rows, len(matrices)).flatten(0, 1), matrices.flatten(0, 1))
+    by_branch = products.view(len(matrices), heads, -1, n_rows, matrices.shape[3]).transpose(1, 2)
+    return by_branch.flatten(0, 1)
 
 
 def _attend_to(query: Tensor, segment: Segment, scale: float) -> tuple[Tensor, Tensor]:
@@ -154,6 +179,8 @@ def _attend_to(query: Tensor, segment: Segment, scale: float) -> tuple[Tensor, T
 
 def _stack_rows(tensor: Tensor, slots: int) -> Tensor:
     """Make the branches that share a slot one run of rows: [slots, heads, branches * rows, *]."""
+    if slots == len(tensor):
+        return tensor
     return torch.unflatten(tensor, 0, (slots, -1)).transpose(1, 2).flatten(2, 3)
 
 
@@ -168,4 +195,4 @@ def _sees_any(query: Tensor, segments: Sequence[Segment]) -> Tensor:
 def by_key_head(rows: Tensor, matrices: Tensor) -> Tensor:
     """[heads, rows, n] @ [key heads, n, m], with the heads of one group in one product."""
     heads, n_rows, width = rows.shape
-    return (rows.reshape(len(matrices), -1, width) @ matrices).view(heads, n_rows, -1)
+    return torch.bmm(rows.reshape(len(matrices), -1, width), matrices).view(heads, n_rows, -1)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from flowbench.engine.branch import Branch
 from flowbench.engine.cache import KVCache
-from flowbench.engine.changes import Change
+from flowbench.engine.changes import Change, Hiding
 from flowbench.engine.cross import CrossPictures
 from flowbench.engine.cuts import CutTable
 from flowbench.engine.decoder import Decoder
@@ -60,6 +60,10 @@ class Batch:
         pictures = [branch.feed.cross for branch in heirs if branch.feed.cross]
         projected = [b.prefill.cross for b in heirs if b.prefill and b.prefill.cross]
         self.cross = CrossPictures(pictures, projected) if pictures else None
+
+    @property
+    def only_cuts(self) -> bool:
+        return all(kind is Hiding for kind, _ in self._changes)
 
     def changes(
         self, kind: type[Kind], layer: int, owners: Owners

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby, zip_longest
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from flowbench.engine.attention import ALL
 from flowbench.engine.devices import upload
@@ -71,6 +73,9 @@ class SharedKeys:
     def read(self, layer: int) -> KeyValues:
         return self._slab.read(layer, self._slots, len(self.places))
 
+    def read_keys(self, layer: int) -> Tensor:
+        return self._slab.layers[layer].keys[self._slots, :, : len(self.places)]
+
 
 def shared_keys(spans: Sequence[Span | None], device: torch.device) -> list[SharedKeys]:
     """Cover one span of each branch with as few segments as their order allows."""
@@ -114,21 +119,44 @@ class KVCache:
         """[branches, capacity]: the position of each key of the tail. `at` is on the device."""
         self.at = upload(self.host_at, device)
         self.tail = Slab()
+        self._slots: Tensor | None = None
         self._copy_in(absorbed)
 
     def reserve(self, rows: Places) -> Places:
         """Make room for these rows, which each layer then fills. Returns the tail's places."""
         new = slice(self.length, self.length + rows.at.shape[1])
-        self.at[:, new], self.host_at[:, new], self.length = rows.at, rows.host_at, new.stop
+        self.host_at[:, new], self.length = rows.host_at, new.stop
+        self.at[:, new if self._slots is None else self._slots] = rows.at
         return Places(self.at[:, : self.length], self.host_at[:, : self.length], rows.n_probes)
 
     def write(self, layer: int, new: KeyValues) -> KeyValues:
         """Put the reserved rows' keys into the tail, and return its filled part."""
         if layer not in self.tail.layers:
             self._allocate(layer, new)
+        latest = slice(self.length - new.keys.shape[2], self.length)
         for target, tensor in zip(self.tail.layers[layer], new, strict=True):
-            target[:, :, self.length - tensor.shape[2] : self.length] = tensor
+            target[:, :, latest if self._slots is None else self._slots] = tensor
         return self.tail.read(layer, ALL, self.length)
+
+    @contextmanager
+    def writing_at(self, slots: Tensor, n_steps: int) -> Iterator[None]:
+        """For recording a step that serves so many: it reads the room for all, and writes its keys
+        where `slots` says at the time. After each replay, call `count_written`."""
+        length, room = self.length, slice(self.length, self.length + n_steps)
+        self.at[:, room], self.host_at[:, room] = PADDING, PADDING
+        for stored in self.tail.layers.values():
+            for tensor in stored:
+                tensor[:, :, room].zero_()  # a stray NaN would get through a mask
+        self.length, self._slots = room.stop - 1, slots
+        try:
+            yield
+        finally:
+            self.length, self._slots = length, None
+
+    def count_written(self, positions: NDArray[np.int64]) -> None:
+        """Take in one more key for each branch, which the device has written by itself."""
+        self.host_at[:, self.length] = positions
+        self.length += 1
 
     def truncate(self, n_rows: int) -> None:
         """Forget the tail's last rows."""

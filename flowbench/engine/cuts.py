@@ -1,6 +1,8 @@
 """The cuts of many branches, as tensors."""
 
 from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +14,14 @@ from flowbench.engine.decoder import Decoder
 from flowbench.engine.devices import upload
 from flowbench.engine.groups import Group
 from flowbench.engine.rows import PADDING, Places
+
+
+class _Tables(NamedTuple):
+    source: Tensor
+    target: Tensor
+    heads: Tensor
+    idle: Tensor
+    lengths: Tensor
 
 
 class CutTable:
@@ -39,18 +49,23 @@ class CutTable:
             self._acts[entry][list(cut.layers)] = True
             self._source_extent[entry] = _extent(cut.source)
             self._hides_self[entry] = (cut.source.row_slots & cut.target.row_slots).any()
-        lengths = [len(branch) for branch in branches]
-        self._source, self._target, self._heads, self._acts_on_device, self._lengths = (
-            upload(table, decoder.device) for table in (source, target, heads, self._acts, lengths)
-        )
+        self._on_host = source, target, heads, ~self._acts, [len(branch) for branch in branches]
+        self._device = decoder.device
+        self._acting: dict[tuple[int, int], list[tuple[int, ...]]] = {}
+
+    @cached_property
+    def _tables(self) -> _Tables:
+        return _Tables(*(upload(table, self._device) for table in self._on_host))
 
     def acting(self, layer: int, start: int, stop: int) -> tuple[int, ...]:
         """The numbers of the cuts that may hide a key at the positions `start` to `stop`."""
         if not self._acts.size:
             return ()
-        first, end = self._source_extent[..., 0], self._source_extent[..., 1]
-        reaches = self._acts[..., layer] & (first < stop) & (end > start)
-        return tuple(np.flatnonzero(reaches.any(axis=0)).tolist())
+        if (start, stop) not in self._acting:
+            first, end = self._source_extent[..., 0], self._source_extent[..., 1]
+            reaches = (self._acts & ((first < stop) & (end > start))[..., None]).any(axis=0)
+            self._acting[start, stop] = [tuple(np.flatnonzero(own).tolist()) for own in reaches.T]
+        return self._acting[start, stop][layer]
 
     def signature(self, layer: int) -> bytes:
         """Equal for layers in which every branch makes the same cuts."""
@@ -58,26 +73,31 @@ class CutTable:
 
     def may_blind(self, layer: int) -> bool:
         """Whether a row may lose sight of itself, and so perhaps of every key."""
-        return bool((self._acts[..., layer] & self._hides_self).any())
+        return bool(self._acts.size and (self._acts[..., layer] & self._hides_self).any())
 
     def slots(self, places: Places, branches: Tensor) -> Tensor:
         """[branches, n]: where these rows or keys have their flags in a `Group`."""
-        lengths = self._lengths[branches, None]
+        lengths = self._tables.lengths[branches, None]
         return torch.where(places.is_probe, lengths + 1, torch.minimum(places.at, lengths))
 
     def cross_slots(self, keys: Places, branches: Tensor) -> Tensor:
         """The same for cross-attention keys, whose positions are their indices."""
-        return self._lengths[branches, None] + 2 + keys.at
+        return self._tables.lengths[branches, None] + 2 + keys.at
 
-    def spared(
-        self, layer: int, number: int, branches: Tensor, row_slots: Tensor, key_slots: Tensor
-    ) -> Tensor:
-        """[branches, heads or 1, rows, keys]: what each branch's cut of this number leaves."""
-        final_slot = self._source.shape[-1] - 1
-        rows = self._target[branches[:, None], number, row_slots.clamp(max=final_slot)]
-        keys = self._source[branches[:, None], number, key_slots.clamp(max=final_slot)]
-        heads = self._heads[branches, number] & self._acts_on_device[branches, number, layer, None]
-        return ~(heads[:, :, None] & rows[:, None, :])[..., None] | ~keys[:, None, None, :]
+    def outside(
+        self, number: int, branches: Tensor, row_slots: Tensor, key_slots: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """What each branch's cut of this number leaves alone in any layer: the rows
+        [branches, heads or 1, rows, 1], and the keys [branches, 1, 1, keys]."""
+        final_slot = self._tables.source.shape[-1] - 1
+        rows = self._tables.target[branches[:, None], number, row_slots.clamp(max=final_slot)]
+        keys = self._tables.source[branches[:, None], number, key_slots.clamp(max=final_slot)]
+        heads = self._tables.heads[branches, number]
+        return ~(heads[:, :, None] & rows[:, None, :])[..., None], ~keys[:, None, None, :]
+
+    def idle(self, layer: int, number: int, branches: Tensor) -> Tensor:
+        """[branches, 1, 1, 1]: whether the branch's cut of this number skips the layer."""
+        return self._tables.idle[:, number, layer, None, None, None][branches]
 
 
 def _extent(group: Group) -> tuple[int, int]:

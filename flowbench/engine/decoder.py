@@ -16,14 +16,14 @@ from transformers import AttentionInterface
 from flowbench.engine.devices import upload
 from flowbench.engine.feed import Feed
 from flowbench.engine.kernels import KeyValues
+from flowbench.engine.layer_graphs import AttentionFunction, LayerGraphs
 from flowbench.engine.memory import Budget
 from flowbench.engine.onednn import OneDnnLinear
+from flowbench.engine.packed_attention import packed, packing_configs
 from flowbench.engine.precision import MixedLinear, Overflow, require_finite
 
 P = ParamSpec("P")
 T = TypeVar("T")
-AttentionFunction = Callable[[Tensor, KeyValues, Mapping[str, Any]], Tensor]
-"""From a layer's queries, new keys and attention settings to [branches, rows, heads, width]."""
 
 CPU_ROWS = 2048
 """The most rows in one product. More gain nothing, and are too large for the allocator to reuse."""
@@ -112,6 +112,7 @@ def guarded(
                 raise
         for product in decoder.mixed_products:
             product.rescales = True
+        decoder.graphs.refresh()
         return compute(decoder, *args, **kwargs)
 
     return with_retry
@@ -140,6 +141,8 @@ class Decoder:
         self.hidden_size: int = config.hidden_size
         by_type = "layer_type" in inspect.signature(self.stock.rotary_emb.forward).parameters
         self._rotary = _without_waiting(self.stock.rotary_emb)
+        self.rotary_waits = "longrope" in str(getattr(self.stock.rotary_emb, "rope_type", ""))
+        """Whether the rotary embedding reads the positions on the host."""
         self._rotary_types = [(kind,) for kind in config.layer_types] if by_type else None
         self.head_width: int = getattr(config, "head_dim", None) or config.hidden_size // self.heads
         head_bytes = self.depth * self.head_width * self.dtype.itemsize
@@ -149,6 +152,8 @@ class Decoder:
         """The size of one row's queries in all layers."""
         self.row_bytes: int = 4 * (3 * config.intermediate_size + 8 * config.hidden_size)
         """The size of one row's working tensors in a layer."""
+        self._packing = packing_configs(model)
+        self.graphs = LayerGraphs(self.layers, self.device)
         self.kinds = self._layer_kinds(cross_layers)
 
     @property
@@ -182,6 +187,7 @@ class Decoder:
             self.stock.register_forward_pre_hook(at_decoder, with_kwargs=True),
             self.stock.rotary_emb.register_forward_pre_hook(at_rotary, with_kwargs=True),
             self._running(self.model),
+            packed(self._packing),
             suppress(_FrontEndDone),
         ):
             self.model(**self.to_device(inputs), use_cache=False)
@@ -218,6 +224,13 @@ class Decoder:
         self, layer: int, states: Tensor, rotary: Any, attend: AttentionFunction, **arguments: Any
     ) -> Tensor:
         """[branches, rows, hidden] through one stock layer."""
+        if arguments:
+            return self._run_plainly(layer, states, rotary, attend, **arguments)
+        return self.graphs.run(self._run_plainly, layer, states, rotary, attend)
+
+    def _run_plainly(
+        self, layer: int, states: Tensor, rotary: Any, attend: AttentionFunction, **arguments: Any
+    ) -> Tensor:
         if isinstance(self.products, OneDnnLinear):
             attend = partial(self.products.unwatched, attend)
         with self._running(self.layers[layer]):
@@ -271,7 +284,7 @@ class Decoder:
                 kinds.append(LayerKind(cross=True))
                 continue
             asked.clear()
-            self.run_layer(layer, states, rotary[layer], listen)
+            self._run_plainly(layer, states, rotary[layer], listen)
             if len(asked) != 1:
                 raise Unsupported(f"layer {layer} does not use transformers' attention interface")
             for key, what in (("softcap", "capped scores"), ("s_aux", "learned attention sinks")):

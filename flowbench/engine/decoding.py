@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flowbench.engine import step_graph
 from flowbench.engine.batch import Batch
 from flowbench.engine.branch import Branch
 from flowbench.engine.decoder import Decoder, guarded
@@ -101,7 +102,7 @@ class Stream:
     def __init__(
         self, decoder: Decoder, branches: Sequence[Branch], limit: int, seats: int = 0
     ) -> None:
-        self._decoder, self._limit = decoder, limit
+        self._decoder, self._limit, self._steps_left = decoder, limit, limit
         self._seat(seating(branches, seats))
         self._branches = seated = [branches[index] for index in self._occupants]
         self._n_probes = int(any(branch.two_streams for branch in branches))
@@ -133,7 +134,11 @@ class Stream:
             self._decoder.embed(seated)[:, None].expand(*shape, -1),
             self._positions.expand(*self._position_axes, *shape),
         )
-        self._run(rows)
+        if graph := self._graph_for(rows):
+            self.states = graph.step(rows)[self._seats_on_device]
+        else:
+            self._run(rows)
+        self._steps, self._steps_left = self._steps + 1, self._steps_left - 1
         self._host_at, self._at = self._host_at + 1, self._at + 1
         self._positions = self._positions + 1
 
@@ -160,6 +165,19 @@ class Stream:
         """The first seat of each branch."""
         self._occupants_on_device = upload(occupants, self._decoder.device)
         self._seats_on_device = upload(self._seats, self._decoder.device)
+        self._steps: int = 0
+        """How many the branches have taken in these seats."""
+        self._graph: step_graph.StepGraph | None = None
+
+    def _graph_for(self, rows: Rows) -> step_graph.StepGraph | None:
+        """The graph that takes this step, if one is worth recording."""
+        if not (self._graph and self._graph.steps_left):
+            self._graph = None
+            is_long = min(self._steps, self._steps_left) >= step_graph.FIRST_STEP
+            if is_long and step_graph.can_record(self._batch):
+                n_steps = min(self._steps_left, step_graph.STRETCH)
+                self._graph = step_graph.StepGraph(self._batch, rows, n_steps)
+        return self._graph
 
     def _run(self, rows: Rows) -> None:
         finals = final_rows(Pass(self._batch, rows, store=True).run(), rows)

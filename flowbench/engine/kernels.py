@@ -43,19 +43,20 @@ def fused_attention(
 def attention_bias(visible: Tensor, query: Tensor, key_heads: int) -> Tensor:
     """Turn flags [slots or 1, heads or 1, rows or 1, keys] into what the kernel adds to scores.
 
-    A row that sees no key gets the mask value on all of them: the kernels report a log-sum-exp of
-    0 for a row of -inf, which would give that segment a weight.
+    A hidden key gets a large finite number: the kernels report a log-sum-exp of 0 for a row of
+    -inf, which would give that segment a weight.
     """
     slots = len(query)
     if _groups_on_batch_axis(query, key_heads) and visible.shape[:2] != (1, 1):
         by_group = visible.unflatten(1, (min(key_heads, visible.shape[1]), -1))  # type: ignore[no-untyped-call]
         visible = by_group.expand(slots, key_heads, -1, -1, -1).flatten(0, 1)
-    mask_value = query.new_full((), torch.finfo(query.dtype).min / 2)
-    if query.dtype == torch.float16:  # its range is small, and the kernel's sums cannot overflow
-        mask_value = 2 * mask_value
-    unseen = torch.where(visible.any(dim=-1, keepdim=True), -torch.inf, mask_value)
-    n_keys = visible.shape[-1]
-    return torch.where(pad(visible, (0, -n_keys % ALIGNMENT)), 0.0, unseen)[..., :n_keys]
+    *shape, n_keys = visible.shape
+    lowest = torch.finfo(query.dtype).min  # halved, the kernel's float32 sums cannot overflow
+    hidden = -torch.inf if query.dtype == torch.float16 else lowest / 2
+    bias = query.new_full((*shape, n_keys + -n_keys % ALIGNMENT), hidden)[..., :n_keys]
+    if query.dtype == torch.float16:  # a score may exceed its range, so only blind rows get that
+        bias.masked_fill_(~visible.any(dim=-1, keepdim=True), lowest)
+    return bias.masked_fill_(visible, 0)
 
 
 def _groups_on_batch_axis(query: Tensor, key_heads: int) -> bool:
@@ -91,4 +92,5 @@ def _cuda_kernel(
     output, log_sum, _, _ = torch.ops.aten._scaled_dot_product_efficient_attention(
         query, keys, values, bias, True, is_causal=causal, scale=scale
     )
-    return output[..., :width], log_sum[..., :n_rows]  # its rows are padded to a multiple of 32
+    output = output[..., :width] if width % WIDTH_ALIGNMENT else output
+    return output, log_sum[..., :n_rows]  # its rows are padded to a multiple of 32

@@ -50,7 +50,9 @@ class LayerAttention:
             output = output.clone() if output.requires_grad else output
             rows = np.unique(np.concatenate([self.rows.members(branch, c.target) for c in changes]))
             for run in self.runs(rows):
-                mixed = attention.mix(self.weights(run, branch), self.segments_of(run, branch))
+                mixed = attention.mix(
+                    self.weights(run, branch)[None], self.segments_of(run, branch)
+                )
                 output[branch, upload(run, output.device)] = mixed[0]
         return output
 
@@ -78,7 +80,7 @@ class LayerAttention:
         """[heads, rows, keys], before any rule. Hidden keys have -inf."""
         query = self.query[branch : branch + 1, :, run[0] : run[-1] + 1]
         query = query[:, :, self._within(run)]
-        return attention.scores(query, self.segments_of(run, branch), self.scale)
+        return attention.scores(query, self.segments_of(run, branch), self.scale)[0]
 
     def segments_of(self, run: Indices, branch: int = 0) -> list[Segment]:
         """One branch's keys, each with an explicit mask for these rows."""

@@ -1,7 +1,7 @@
 """Which keys the rows of a pass see, segment by segment: order, windows, padding and cuts."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from operator import and_
 
@@ -38,12 +38,23 @@ class KeySet:
         return cls(ALL, keys, len(rows) == 1 and not rows.n_probes, ends_in_rows=True)
 
 
+@dataclass
+class _Flags:
+    """What the masks of some rows and keys are made of, in all layers of one kind."""
+
+    rows: slice
+    by_position: list[Tensor]
+    outside_cuts: dict[int, tuple[Tensor, Tensor]] = field(default_factory=dict)
+    """By the cut's number, as `CutTable.outside` gives them for all the batch's branches."""
+
+
 class Masks:
     """Builds a pass's masks, and keeps each for the next layers that ask for the same."""
 
     def __init__(self, batch: Batch, rows: Rows) -> None:
         self._batch, self._rows = batch, rows
         self._latest: dict[Hashable, tuple[object, Mask | None]] = {}
+        self._flags: dict[Hashable, _Flags] = {}
 
     @property
     def looks_back(self) -> bool:
@@ -80,20 +91,36 @@ class Masks:
         return self._batch.cuts.acting(layer, *keys.places.extent)
 
     def _build(self, layer: int, keys: KeySet, index: slice, owners: Owners) -> Mask | None:
-        table, rows = self._batch.cuts, self._rows.places.part(keys.branches, index)
-        pictures = self._batch.cross if self._batch.decoder.kinds[layer].cross else None
-        if pictures:
-            visible = pictures.visible(self._rows.places.at[:, index])[..., : len(keys.places)]
-            flags = [visible[keys.branches] if len(visible) > 1 else visible]
-        else:
-            flags = self._by_position(layer, keys, rows, index)
-        flags = [flag[:, None] for flag in flags]
-        if numbers := self._cuts(layer, keys):
+        holder = self._batch.decoder.kinds[layer], keys
+        if holder not in self._flags or self._flags[holder].rows != index:
+            self._flags[holder] = _Flags(index, self._without_cuts(layer, keys, index))
+        known = self._flags[holder]
+        flags = list(known.by_position)
+        for number in self._cuts(layer, keys):
+            if number not in known.outside_cuts:
+                known.outside_cuts[number] = self._outside_cut(layer, number, keys, index)
+            other_rows, other_keys = known.outside_cuts[number]
             branches = owners.on_device[keys.branches]
-            row_slots = table.slots(rows, branches)
-            key_slots = (table.cross_slots if pictures else table.slots)(keys.places, branches)
-            flags += [table.spared(layer, n, branches, row_slots, key_slots) for n in numbers]
+            if owners is not self._batch.owners:
+                other_rows, other_keys = other_rows[branches], other_keys[branches]
+            flags.append(other_rows | self._batch.cuts.idle(layer, number, branches) | other_keys)
         return Mask(reduce(and_, flags)) if flags else None
+
+    def _without_cuts(self, layer: int, keys: KeySet, index: slice) -> list[Tensor]:
+        if self._batch.cross and self._batch.decoder.kinds[layer].cross:
+            visible = self._batch.cross.visible(self._rows.places.at[:, index])
+            visible = visible[keys.branches] if len(visible) > 1 else visible
+            return [visible[:, None, :, : len(keys.places)]]
+        rows = self._rows.places.part(keys.branches, index)
+        return [flag[:, None] for flag in self._by_position(layer, keys, rows, index)]
+
+    def _outside_cut(
+        self, layer: int, number: int, keys: KeySet, index: slice
+    ) -> tuple[Tensor, Tensor]:
+        table, branches = self._batch.cuts, self._batch.owners.on_device[keys.branches]
+        key_slots = table.cross_slots if self._batch.decoder.kinds[layer].cross else table.slots
+        row_slots = table.slots(self._rows.places.part(keys.branches, index), branches)
+        return table.outside(number, branches, row_slots, key_slots(keys.places, branches))
 
     def _by_position(self, layer: int, keys: KeySet, rows: Places, index: slice) -> list[Tensor]:
         """Flags [branches or 1, rows or 1, keys], all of which a visible key must have."""

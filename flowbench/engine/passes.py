@@ -1,8 +1,11 @@
 """One set of rows on its way through the layers. Every computation of the engine is one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from flowbench.engine.batch import Batch, Owners
@@ -28,7 +31,10 @@ class Pass:
         self._shared = {keys: KeySet.shared(keys, places) for keys in batch.cache.shared}
         self._cross = {keys: KeySet.shared(keys, places) for keys in pictures}
         self._masks = Masks(batch, rows)
-        self._rotary = batch.decoder.rotary(rows.embeddings, rows.positions)
+
+    @cached_property
+    def _rotary(self) -> list[Any]:
+        return self.batch.decoder.rotary(self.rows.embeddings, self.rows.positions)
 
     def run(self, attend: Attend = LayerAttention.output) -> Tensor:
         """The last layer's output: [branches, rows, hidden]."""
@@ -73,6 +79,19 @@ class Pass:
                 layer, staying.pick(states), rotary, attend_here, **arguments
             )
         return sites.visit("residual", staying.spread(output))
+
+    def side_by_side(
+        self, layers: Sequence[int], queries: Sequence[Tensor], scale: float
+    ) -> LayerAttention:
+        """Unedited layers of one kind as one with all their heads, to read weights: no values."""
+        first = self.attention(layers[0], queries[0], scale)
+        if len(layers) == 1:
+            return first
+        keys = []
+        for source, key_set in (self._cross if first.is_cross else self._shared).items():
+            joined = torch.cat([source.read_keys(layer) for layer in layers], dim=1)
+            keys.append((key_set, KeyValues(joined, joined[..., :0])))
+        return replace(first, query=torch.cat(list(queries), dim=1), keys=keys)
 
     def attention(
         self,

@@ -65,8 +65,24 @@ def to_mixed(model: Any) -> Any:
     for tensor in (*model.parameters(), *model.buffers()):
         if tensor.is_floating_point() and tensor not in matrices:
             tensor.data = tensor.data.float()
+    for parent in list(model.modules()):
+        for name, child in parent.named_children():
+            if fused := _fused_norm(child):
+                setattr(parent, name, fused)
     embedding.register_forward_hook(_widen_output)
     return model
+
+
+def _fused_norm(stock: Any) -> nn.RMSNorm | None:
+    """Torch's own RMS norm, one kernel in place of six, if it does what this module does."""
+    if not type(stock).__name__.endswith("RMSNorm") or not hasattr(stock, "variance_epsilon"):
+        return None
+    if "forward" in vars(stock) or stock.weight.ndim != 1:  # accelerate moves its input
+        return None
+    fused = nn.RMSNorm(stock.weight.shape, stock.variance_epsilon).train(stock.training)
+    fused.weight = stock.weight
+    row = torch.linspace(-1, 2, len(stock.weight), device=stock.weight.device)
+    return fused if torch.allclose(fused(row), stock(row), rtol=1e-5, atol=0) else None
 
 
 def _widen_output(module: nn.Module, args: Any, output: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """What the model makes of a prompt: probabilities, the lens, and its attention in the mean."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -89,34 +90,46 @@ def mean_attention(decoder: Decoder, branch: Branch, rows: Group, keys: Group) -
     layers = [layer for layer, kind in enumerate(decoder.kinds) if kind.cross == is_cross]
     in_prompt = np.union1d(keys.positions, np.full(int(keys.last), final))
     columns = upload(keys.cross if is_cross else in_prompt, decoder.device)
-    by_layer = []
+    by_layer: dict[int, Tensor] = {}
 
-    def read(attention: LayerAttention, start: int) -> None:
+    def read(attention: LayerAttention, start: int, of_layers: Sequence[int]) -> None:
         """`start` is the position of the attention's first row."""
+        means = (
+            torch.unflatten(attention.weights(run), 0, (len(of_layers), -1)).mean(dim=1)
+            for run in attention.runs(positions - start)
+        )
+        picked = [mean.to(decoder.device).index_select(2, columns) for mean in means]
+        by_layer.update(zip(of_layers, torch.cat(picked, dim=1), strict=True))
+
+    def read_and_attend(attention: LayerAttention) -> Tensor:
         if attention.layer in layers:
-            means = (
-                attention.weights(run).mean(dim=0) for run in attention.runs(positions - start)
-            )
-            by_layer.append(
-                torch.cat([m.to(decoder.device).index_select(1, columns) for m in means])
-            )
+            read(attention, start, [attention.layer])
+        return attention.output()
 
     prompt = branch.prefill
     if prompt and prompt.queries and not branch.edit and positions[0] >= prompt.spans[-1].start:
         start = prompt.spans[-1].start  # the clean pass kept these rows' queries
         new_rows = Rows.of([branch.feed], [range(start, len(branch))])
         forward = Pass(Batch(decoder, [branch], [len(branch)]), new_rows)
-        for layer in layers:
-            read(forward.attention(layer, *prompt.queries[layer]), start)
-        return require_finite(torch.stack(by_layer))
+        for together in _read_together(decoder, prompt, layers):
+            queries = [prompt.queries[layer].query for layer in together]
+            scale = prompt.queries[together[0]].scale
+            read(forward.side_by_side(together, queries, scale), start, together)
+    else:
+        start = branch.block_start(min(branch.start, int(positions[0])))
+        probes = [final] * branch.two_streams
+        new_rows = Rows.of([branch.feed], [range(start, len(branch) - len(probes))], [probes])
+        Pass(Batch(decoder, [branch], [start]), new_rows).run(read_and_attend)
+    return require_finite(torch.stack([by_layer[layer] for layer in layers]))
 
-    start = branch.block_start(min(branch.start, int(positions[0])))
-    probes = [final] * branch.two_streams
-    new_rows = Rows.of([branch.feed], [range(start, len(branch) - len(probes))], [probes])
 
-    def read_and_attend(attention: LayerAttention) -> Tensor:
-        read(attention, start)
-        return attention.output()
-
-    Pass(Batch(decoder, [branch], [start]), new_rows).run(read_and_attend)
-    return require_finite(torch.stack(by_layer))
+def _read_together(decoder: Decoder, prompt: Prefill, layers: Sequence[int]) -> list[list[int]]:
+    """Layers that share their masks. A GPU copies their keys quicker than it is given each."""
+    alike = defaultdict(list)
+    for layer in layers:
+        query, scale = prompt.queries[layer]
+        alike[decoder.kinds[layer], query.device, query.shape, scale].append(layer)
+    n_keys = max(len(prompt), len(prompt.feed.streams[0]))
+    fitting = decoder.budget.working * decoder.depth // (8 * n_keys * decoder.cache_bytes)
+    most = 1 if decoder.device.type == "cpu" else max(1, fitting)
+    return [own[n : n + most] for own in alike.values() for n in range(0, len(own), most)]

@@ -74,7 +74,7 @@ class ChatModel(lmms):  # type: ignore[misc]
         checkpoint = plugins.checkpoint(pretrained, adapter_options)
         require(self.probe, checkpoint)
         # 1 is what lmms-eval passes when the user says nothing.
-        size = int(batch_size) if str(batch_size).isdigit() and int(batch_size) > 1 else 32
+        size = int(batch_size) if str(batch_size).isdigit() and int(batch_size) > 1 else None
         self.settings = Settings(
             plugin=plugin, task="lmms", model=pretrained, seed=seed, batch_size=size
         )

@@ -66,7 +66,7 @@ class Model:
         self.clock = Clock.on(self.decoder.device)
         self._watches, self._state = True, (weights_state(module), hooks_state(module))
         self._replies: WeakKeyDictionary[Trace | JointReply, Reply] = WeakKeyDictionary()
-        self.forget()
+        self._forget_pictures()
 
     @property
     def depth(self) -> int:
@@ -95,11 +95,16 @@ class Model:
         other.decoder = self.decoder.within(budget or self.decoder.budget)
         other.clock = Clock.on(self.decoder.device)
         other._watches, other._replies = False, WeakKeyDictionary()
-        other.forget()
+        other._forget_pictures()
         return other
 
     def forget(self) -> None:
-        """Drop what is kept of earlier pictures, as after changing a file under the same name."""
+        """Drop what is kept of earlier work, as after changing a picture's file, or torch's or
+        transformers' code."""
+        self.decoder.graphs.forget()
+        self._forget_pictures()
+
+    def _forget_pictures(self) -> None:
         self._prefixes = Prefixes(self.decoder, self.adapter, self.clock)
 
     def state(self) -> Hashable:
@@ -110,7 +115,8 @@ class Model:
                 self.decoder.products.forget()
             if (weights, hooks) != self._state:
                 self._state = weights, hooks
-                self.forget()
+                self._forget_pictures()
+            self.decoder.graphs.refresh()
         return self._state
 
     def require_current(self, *traces: Trace) -> None:
@@ -145,7 +151,7 @@ class Model:
             raise UsageError("`trace` takes a list of samples: [trace] = model.trace([sample]).")
         state = self.state()
         if self._watches and users_hooks(self.module):  # a hook may do something else each time
-            self.forget()
+            self._forget_pictures()
         prompts, scenes = [], self._prefixes.scenes
         with self.clock("processor"):
             for sample in samples:

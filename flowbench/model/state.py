@@ -8,21 +8,24 @@ import torch
 from torch import Tensor
 from torch.nn.modules import module as torch_modules
 
-BLOCK = 128
-"""So many bytes are summed before they are weighed: a narrow head in 16 bits."""
+FOLD = 4 * 1021
+"""Bits are summed in so many columns of 8 bytes. With the prime in it, rows or heads that change
+places change columns too, unless they are a multiple of 1,021 apart."""
 
 
 def weights_state(module: Any) -> Hashable:
     """It reads every weight, because a write through `.data` leaves no other sign."""
-    sums: dict[torch.device, list[Tensor]] = defaultdict(list)
+    by_device: dict[torch.device, list[Tensor]] = defaultdict(list)
     for weight in module.parameters():
-        sums[weight.device].append(checksum(weight))
-    return tuple(tuple(torch.stack(own).tolist()) for own in sums.values())
+        by_device[weight.device].append(weight)
+    return tuple(int(checksum(*weights)) for weights in by_device.values())
 
 
 def hooks_state(module: Any) -> Hashable:
-    """The modules, each with any `forward` that replaces its own, and the user's hooks."""
-    parts = tuple((id(part), id(vars(part).get("forward"))) for part in module.modules())
+    """The modules, each with its `forward`, and the user's hooks."""
+    parts = tuple(
+        (id(part), type(part).forward, id(vars(part).get("forward"))) for part in module.modules()
+    )
     return parts, users_hooks(module)
 
 
@@ -39,9 +42,17 @@ def users_hooks(module: Any) -> tuple[int, ...]:
     )
 
 
-def checksum(tensor: Tensor) -> Tensor:
+def checksum(*tensors: Tensor) -> Tensor:
     """A sum of the bits, so that no change is lost in rounding, weighed so that order counts."""
-    parts = tensor.detach().reshape(-1).view(torch.uint8)
-    if len(parts) % BLOCK == 0 and parts.storage_offset() % 8 == 0:
-        parts = parts.view(torch.int64).view(-1, BLOCK // 8).sum(dim=1)
+    parts = torch.cat([part for tensor in tensors for part in _folded(tensor)])
     return (parts * torch.arange(1, 2 * len(parts), 2, device=parts.device)).sum()
+
+
+def _folded(tensor: Tensor) -> list[Tensor]:
+    flat = tensor.detach().reshape(-1)
+    if flat.nbytes % 8 or flat.storage_offset() * flat.itemsize % 8:
+        words = flat.view(torch.uint8).long()
+    else:
+        words = flat.view(torch.int64)
+    whole = len(words) - len(words) % FOLD
+    return [words[:whole].view(-1, FOLD).sum(dim=0), words[whole:]] if whole else [words]

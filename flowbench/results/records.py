@@ -152,7 +152,7 @@ class Settings(_Json):
     seed: NonNegativeInt = 0
     dtype: str | None = None
     device: str | None = None
-    batch_size: PositiveInt = 32
+    batch_size: PositiveInt | None = None
     memory: PositiveFloat | None = None
     """The budget for working tensors, in GiB."""
     load: list[Path] = Field(default_factory=list)

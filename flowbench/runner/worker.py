@@ -15,7 +15,7 @@ from flowbench.model.prompts import scene_key
 from flowbench.model.scenes import Prompt
 from flowbench.results.records import ModelFacts
 from flowbench.runner.answering import CleanPass
-from flowbench.runner.batches import Order, make_orders
+from flowbench.runner.batches import CPU_QUESTIONS, QUESTIONS, Order, make_orders
 from flowbench.runner.encoding import Encoded, EncodingThreads, encode_picture
 from flowbench.runner.faults import Fault, as_fault
 from flowbench.runner.job import Job
@@ -68,9 +68,11 @@ class Worker:
         budget = None if settings.memory is None else Budget.of(model.module, settings.memory)
         self._jobs, self._model = jobs, model.variant(seed=settings.seed, budget=budget)
         self._samples = {sample.id: sample for sample in jobs[0].samples}
-        self._widest = _Limits(self._model, settings.batch_size)
+        on_cpu = model.decoder.device.type == "cpu"
+        batch_size = settings.batch_size or (CPU_QUESTIONS if on_cpu else QUESTIONS)
+        self._widest = _Limits(self._model, batch_size)
         self._limits = dict.fromkeys(range(len(jobs)), self._widest)
-        on_cpu = model.decoder.device.type == "cpu"  # where the model needs all cores itself
+        # On a CPU, the model needs all cores itself.
         self._threads = None if on_cpu else EncodingThreads(model.prompter)
         for probe in (probe for job in jobs for probe in job.probes):
             probe.check_model(self._model)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from devices import DEVICE
 from flowbench import GROUPS, Cut
 from flowbench.testing import Literal
-from support import PICTURE, TWO_PICTURES, VIDEO
+from support import PICTURE, TWO_PICTURES, VIDEO, slack
 from tiny_models import FAMILIES
 
 SAMPLES = {sample.id: sample for sample in (PICTURE, TWO_PICTURES, VIDEO)}
@@ -52,7 +52,9 @@ def test_any_edit_scores_and_decodes_as_whole_passes_do(tiny, family, kind, edit
     trace, literal = pair(tiny(family), kind)
     edits = [made(trace, edit) for edit in edits]
     expected = [literal.logprobs(tokens, edit) for edit in edits]
-    np.testing.assert_allclose(trace.logprobs_under(edits, tokens), expected, atol=1e-4)
+    np.testing.assert_allclose(
+        trace.logprobs_under(edits, tokens), expected, atol=1e-4 * slack(family)
+    )
     replies = trace.model.replies([trace.cut(*edit) for edit in edits])
     assert [reply.tokens for reply in replies] == [literal.greedy(4, edit) for edit in edits]
 

@@ -10,7 +10,7 @@ from devices import gpu_model
 from flowbench import At, Cut, Drop, Reweigh, UsageError
 from flowbench.engine import layer_attention
 from flowbench.testing import Literal, noise_picture
-from support import PICTURE, TWO_PICTURES, VIDEO
+from support import PICTURE, TWO_PICTURES, VIDEO, slack
 from tiny_models import FAMILIES
 
 TOKENS = [40, 41, 42]
@@ -87,7 +87,9 @@ def test_any_combination_scores_and_decodes_as_whole_passes_do(tiny, family, see
     trace, literal, draw = drawn(tiny(family), family, seed)
     edits = [draw.combination() for _ in range(5)]
     expected = np.array([literal.logprobs(TOKENS, edit) for edit in edits])
-    np.testing.assert_allclose(trace.logprobs_under(edits, TOKENS), expected, atol=1e-4)
+    np.testing.assert_allclose(
+        trace.logprobs_under(edits, TOKENS), expected, atol=1e-4 * slack(family)
+    )
     assert np.abs(expected - trace.logprobs(TOKENS)).max() > 1e-2
     replies = trace.model.replies([trace.edited(*edit) for edit in edits])
     assert [reply.tokens for reply in replies] == [literal.greedy(4, edit) for edit in edits]
@@ -110,7 +112,8 @@ def test_values_and_gradients_at_every_site_equal_hooks_and_autograd(tiny, famil
         ]
         for ours, theirs in pairs:
             assert ours.shape == theirs.shape
-            np.testing.assert_allclose(ours, theirs, atol=1e-4 * max(1, np.abs(theirs).max()))
+            scale = slack(family) * max(1, np.abs(theirs).max())
+            np.testing.assert_allclose(ours, theirs, atol=1e-4 * scale)
 
 
 @pytest.mark.parametrize("family", ["qwen2_5_vl", "gemma3", "mllama"])

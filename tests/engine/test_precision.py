@@ -124,3 +124,11 @@ def test_scaling_rows_into_range_changes_no_other_result(tiny_folder):
         product.rescales = True
     model.forget()
     assert (readouts(model)["logprobs"] == before).all()
+
+
+@pytest.mark.parametrize("family", ["llava", "qwen3_vl", "gemma3"])
+def test_mixed_fuses_only_the_norms_that_torchs_own_equals(tiny, family):
+    stock, mixed = (tiny(family, dtype).decoder.stock.norm for dtype in ("float32", "mixed"))
+    assert (type(mixed) is torch.nn.RMSNorm) == (family != "gemma3")  # which adds 1 to its weight
+    rows = torch.randn(3, len(stock.weight), device=stock.weight.device) / 1000
+    torch.testing.assert_close(mixed(rows), stock(rows), rtol=1e-3, atol=1e-5)

@@ -6,7 +6,7 @@ import pytest
 from flowbench import Cut
 from flowbench.engine import attention
 from flowbench.testing import Literal
-from support import PICTURE, TWO_PICTURES
+from support import PICTURE, TWO_PICTURES, slack
 from tiny_models import FAMILIES
 
 
@@ -23,7 +23,9 @@ def test_attention_equals_eager_attention_before_and_after_a_cut(tiny, family, s
             for n in model.cross_layers or range(6)
         ]
         np.testing.assert_allclose(
-            trace.cut(*edit).attention(rows, trace.group("patches")), expected, atol=1e-5
+            trace.cut(*edit).attention(rows, trace.group("patches")),
+            expected,
+            atol=1e-5 * slack(family),
         )
 
 

@@ -1,9 +1,11 @@
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 from flowbench import UsageError
+from flowbench.engine import packed_attention
 from flowbench.testing import Literal, noise_picture, noise_video
 from support import PICTURE
 from tiny_models import FAMILIES
@@ -25,6 +27,19 @@ def test_pictures_that_share_the_tower_give_the_stock_logits_of_each_alone(tiny,
     for trace in traces:
         expected = Literal(model, trace.sample).logits()
         np.testing.assert_allclose(trace.next_logits(), expected, atol=3e-4)
+
+
+@pytest.mark.parametrize("family", ["qwen2_5_vl", "qwen3_vl"])
+def test_qwens_tower_takes_as_many_calls_of_attention_for_six_pictures_as_for_one(tiny, family):
+    model, counts = tiny(family), []
+    samples = [replace(PICTURE, media=(noise_picture(200, 150, n),)) for n in range(6)]
+    for batch in (samples[:1], samples):
+        kernel = packed_attention.scaled_dot_product_attention
+        with patch.object(packed_attention, kernel.__name__, wraps=kernel) as calls:
+            model.variant().trace(batch)
+        counts.append(calls.call_count)
+    assert counts[0] == counts[1] > 0
+    assert model.module.config.vision_config._attn_implementation == "sdpa"
 
 
 @pytest.mark.parametrize("family", ["smolvlm", "qwen3_vl", "mllama"])

@@ -51,7 +51,7 @@ def test_pruning_equals_taking_the_patches_out_of_the_sequence(tiny):
     literal.before_decoder = lambda given: given.update(
         inputs_embeds=given["inputs_embeds"][:, stay],
         attention_mask=given["attention_mask"][:, stay],
-        position_ids=torch.tensor(stay)[None],
+        position_ids=torch.tensor(stay)[None].to(model.module.device),
     )
     np.testing.assert_allclose(finding.answer.next_logits(), literal.logits(), atol=1e-4)
 

@@ -58,6 +58,15 @@ def test_batches_are_filled_with_whole_pictures():
     assert [len(batch) for batch in make_batches(samples, 6)] == [4, 6, 9, 3]
 
 
+def test_by_default_a_gpu_takes_the_questions_of_more_pictures_at_once_than_a_cpu(tiny_folder):
+    samples = [replace(s, id=f"{s.id}-{n}") for s in one_a_picture(8) for n in range(18)]
+    with gpu_model(tiny_folder("llava")) as (model, _):
+        records, towers, _ = work(model, Baseline(), samples)
+    on_cpu = flowbench.load_model(tiny_folder("llava"), device="cpu")
+    expected, cpu_towers, _ = work(on_cpu, Baseline(), samples)
+    assert (towers, cpu_towers) == ([7, 1], [1] * 8) and answers(records) == answers(expected)
+
+
 def test_a_batch_of_32_pictures_goes_through_tower_and_decoder_as_one(tiny):
     model, samples = tiny("llava"), one_a_picture(34)
     records, towers, steps = work(model, Aif(), samples)

@@ -1,0 +1,63 @@
+"""Records a GPU's work as CUDA graphs. Replaying one costs the host about as much as one kernel."""
+
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import torch
+from torch.cuda import CUDAGraph
+
+
+class Recorder:
+    """A device's graphs share their working memory, so a graph's results must be copied out."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+        self._first: CUDAGraph | None = None
+        """Kept for good: torch frees the memory with its last graph, but cuBLAS may use it."""
+
+    @contextmanager
+    def recording(self, graphs: list[CUDAGraph]) -> Iterator[Callable[[], None]]:
+        """Add the block's work to `graphs`, without doing it. The given function starts another.
+
+        The block must not wait for the device, or upload to it.
+        """
+
+        def begin() -> None:
+            graphs.append(torch.cuda.CUDAGraph())
+            pool = self._first.pool() if self._first else None
+            graphs[-1].capture_begin(pool=pool, capture_error_mode="thread_local")
+
+        def end() -> None:
+            graphs[-1].capture_end()
+            self._first = self._first or graphs[-1]
+
+        def split() -> None:
+            end()
+            begin()
+
+        with _no_collection(), torch.cuda.stream(self._stream):
+            with torch.inference_mode(False):  # torch's random state must stay writable
+                begin()
+            try:
+                yield split
+            finally:
+                end()
+
+
+@cache
+def recorder(device: torch.device) -> Recorder:
+    return Recorder(device)
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Freeing an old graph would spoil the one that is being recorded."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
