@@ -13,6 +13,7 @@ from benchmarks import subjects
 from benchmarks.timing import Side, race
 from flowbench import Cut, Table
 from flowbench.engine.branch import Branch
+from flowbench.engine.onednn import OneDnnLinear
 from flowbench.engine.prefill import prefill
 from flowbench.testing import Literal
 
@@ -36,7 +37,7 @@ def edits_of(trace, windows):
 
 
 def sweep(name, trace, length, k, repeats, peers=True, stock=None):
-    """`stock` is the model that runs the definition, if not the trace's."""
+    """`stock` is the model that the other sides run on, if not the trace's."""
     model, tokens = trace.model, subjects.answer(trace, length)
     windows, literal = windows_of(model.depth, k), Literal(stock or model, trace.sample)
     edits = edits_of(trace, windows)
@@ -70,7 +71,7 @@ def sweep(name, trace, length, k, repeats, peers=True, stock=None):
     if peers:
         from benchmarks.nnsight_flow import Sweep
 
-        theirs = Sweep(model, trace, tokens)
+        theirs = Sweep(stock or model, stock.trace([trace.sample])[0] if stock else trace, tokens)
         sides += [
             Side(
                 "nnsight, a pass a token",
@@ -78,8 +79,9 @@ def sweep(name, trace, length, k, repeats, peers=True, stock=None):
                 scale,
             ),
             Side("nnsight, fastest exact form", lambda: theirs.fastest(FLOWS, windows)),
-            Side("flowbench on torch's default kernels", without_onednn),
         ]
+    if peers and isinstance(model.decoder.products, OneDnnLinear):
+        sides.append(Side("flowbench on torch's default kernels", without_onednn))
     table = race(f"Flow sweep, {name}: {len(trace)} + {length} tokens", sides, repeats, agree)
     work, rate = arithmetic(trace, length, windows), multiply_rate(model)
     limit = [f"the limit: {work / 1e9:.0f} GFLOP at {rate / 1e9:.0f} GFLOP/s", work / rate]

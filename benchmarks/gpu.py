@@ -35,6 +35,7 @@ def main():
     parser.add_argument("--tiny", action="store_true", help="a rehearsal: tiny models, on the CPU")
     parser.add_argument("--dtype", default="mixed", help="flowbench's; default: %(default)s")
     parser.add_argument("--skip-tests", action="store_true")
+    parser.add_argument("--nnsight", action="store_true", help="time its flow sweep too")
     options = parser.parse_args()
     if not options.tiny and not torch.cuda.is_available():
         parser.error("torch sees no GPU. --tiny rehearses the command without one.")
@@ -51,7 +52,7 @@ def main():
         checks = check_model(model, ["stock, batch", "flows, picture", "aif", "isolation"])
         show_pieces([results_table(checks, f"Checks, {name} in {model.dtype}")])
         passed &= all(check.passed for check in checks)
-        for table in timings(name, model, stock, options.tiny):
+        for table in timings(name, model, stock, options.tiny, options.nnsight):
             show_pieces([table])
         del model, stock
         gc.collect()
@@ -71,11 +72,11 @@ def run_tests(device):
     return subprocess.run(command, cwd=ROOT, env=environment).returncode == 0
 
 
-def timings(name, model, stock, tiny):
+def timings(name, model, stock, tiny, peers):
     repeats = 1 if tiny else 3
     [trace] = model.variant().trace([replace(subjects.CAT, prompt="Describe.")])
     # As in a run, which looks for changed weights only at its start.
-    yield flow.sweep(name, trace, 16, 9, repeats if tiny else 5, peers=False, stock=stock)
+    yield flow.sweep(name, trace, 16, 9, repeats if tiny else 5, peers=peers, stock=stock)
     for pictures, each in ((2, 3), (3, 1)) if tiny else ((28, 18), (96, 1)):
         yield aif(name, model, stock, pictures, each, repeats)
     for batch in (1, 32):

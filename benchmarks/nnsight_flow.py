@@ -6,7 +6,8 @@ import torch
 from nnsight import NNsight
 
 HIDDEN = float("-inf")
-WINDOWS_AT_ONCE = 8
+CPU_WINDOWS = 8
+"""So many are stacked on a CPU. A GPU is fastest with all."""
 
 
 class Sweep:
@@ -59,10 +60,10 @@ class Sweep:
             for layer in self.wrapped.layers:
                 clean.append(layer.input.save())
             cache = self.wrapped.output.cache.save()
-        found = []
+        found, step = [], CPU_WINDOWS if self.at.device.type == "cpu" else len(windows)
         for flow in flows:
-            for first in range(0, len(windows), WINDOWS_AT_ONCE):
-                states = self._stacked(flow, windows[first : first + WINDOWS_AT_ONCE], clean, cache)
+            for first in range(0, len(windows), step):
+                states = self._stacked(flow, windows[first : first + step], clean, cache)
                 logprobs = self.head(states).float().log_softmax(-1)
                 found.append(logprobs[:, range(len(self.tokens)), self.tokens])
         return torch.cat(found).view(len(flows), len(windows), -1).cpu().numpy()

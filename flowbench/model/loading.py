@@ -43,6 +43,7 @@ def load_module(checkpoint: Checkpoint, dtype: str, device: str) -> tuple[Any, A
             dtype=stored_dtype(dtype),
             device_map=device,
             use_safetensors=True,
+            use_kernels=False,  # on a GPU, the default downloads code from the hub and runs it
             output_loading_info=True,
             **source,
         )

@@ -81,6 +81,12 @@ class Readout:
             raise UsageError("A gradient needs the `tokens` whose probability it is of.")
         if gradient and torch.is_inference_mode_enabled():
             raise UsageError("A gradient cannot be taken under torch.inference_mode().")
+        on_gpu = self._decoder.device.type != "cpu"
+        if gradient and on_gpu and getattr(self._decoder.model, "use_kernels", False):
+            raise UsageError(
+                "The hub's kernels need not pass a gradient on. Load the module with "
+                "`use_kernels=False`."
+            )
         if self._contrast is not None and not gradient:
             raise UsageError("Only a gradient has a `contrast`.")
         prompt, edit = self._trace.prefill, self._trace.edit

@@ -18,7 +18,7 @@ from devices import gpu_model
 from flowbench import FlowbenchError, UsageError
 from flowbench.engine import kernels
 from flowbench.testing import check_model
-from support import FLOWBENCH
+from support import FLOWBENCH, PICTURE
 
 
 @pytest.mark.parametrize(
@@ -185,3 +185,11 @@ def test_the_default_is_mixed_on_a_gpu_and_a_model_too_large_says_what_to_do(
         flowbench.load_model(tiny_folder())
     with pytest.raises(FlowbenchError, match="use --dtype mixed"):
         flowbench.load_model(tiny_folder(), dtype="float32")
+
+
+def test_no_kernel_is_taken_from_the_hub_and_a_module_with_them_gives_no_gradient(tiny_folder):
+    with gpu_model(tiny_folder("llava")) as (model, _):
+        assert not model.module.use_kernels
+        model.module._use_kernels = True
+        with pytest.raises(UsageError, match="use_kernels=False"):
+            model.trace([PICTURE])[0].gradient(flowbench.At("mlp", "last"), [1])
