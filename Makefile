@@ -15,7 +15,7 @@ test: .venv/.full
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 --dist loadfile
 
-bench: .venv/.full
+bench: .venv/.full .venv/vlmprobe
 	$(BIN)/pip install --quiet -e '.[bench]'
 	$(BIN)/python -m benchmarks $(ARGS)
 
@@ -25,6 +25,11 @@ gpu: .venv/.base
 
 docs: .venv/.base
 	$(BIN)/python docs/generate.py
+
+# A peer that needs an older transformers. It shares our torch.
+.venv/vlmprobe: | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-warn-conflicts --target $@ vlmprobe==1.0.1 --no-deps
+	$(BIN)/pip install --quiet --no-warn-conflicts --target $@ transformers==5.3.0
 
 $(BIN)/pip:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "flowbench needs Python 3.11 or newer: make PYTHON=python3.11")'

@@ -13,6 +13,7 @@ PARTS = (
     "lmms",
     "decoding",
     "knockout",
+    "causal",
     "precision",
     "growth",
     "runner",

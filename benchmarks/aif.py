@@ -1,8 +1,8 @@
 """AIF on POPE, through the runner's worker: pictures read, replies scored, previews made."""
 
-from contextlib import nullcontext
 
 from benchmarks import subjects
+from benchmarks.flow import without_onednn
 from benchmarks.timing import Side, race
 from flowbench.results.records import Settings
 from flowbench.runner.job import Job
@@ -28,15 +28,13 @@ def tables(options):
     def stock():
         return [model.spell(Literal(model, sample).generate(8)).strip() for sample in samples[::18]]
 
-    def without_onednn():
-        products, model.decoder.products = model.decoder.products, nullcontext()
-        found, model.decoder.products = plain_replies(model, Aif(), samples), products
-        return found
+    def ours():
+        return plain_replies(model, Aif(), samples)
 
     sides = [
-        Side("flowbench, AIF and baseline", lambda: plain_replies(model, Aif(), samples)),
+        Side("flowbench, AIF and baseline", ours),
         Side("stock generate, no AIF", stock, 18),
-        Side("flowbench on torch's default kernels", without_onednn),
+        Side("flowbench on torch's default kernels", without_onednn(model, ours)),
     ]
     yield race(
         "POPE, 54 questions on 3 pictures, untiled",

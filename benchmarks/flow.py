@@ -50,11 +50,6 @@ def sweep(name, trace, length, k, repeats, peers=True, stock=None):
         found = read_prompt(trace).logprobs_under([[], *edits], tokens)
         return found[1:].reshape(len(FLOWS), len(windows), -1)
 
-    def without_onednn():
-        products, model.decoder.products = model.decoder.products, nullcontext()
-        found, model.decoder.products = ours(), products
-        return found
-
     def definition():
         logits = (literal.logits(tokens[:token], edits[f * len(windows) + w]) for f, w in picked)
         return [float(one.log_softmax(0)[tokens[token]]) for one in logits]
@@ -81,7 +76,7 @@ def sweep(name, trace, length, k, repeats, peers=True, stock=None):
             Side("nnsight, fastest exact form", lambda: theirs.fastest(FLOWS, windows)),
         ]
     if peers and isinstance(model.decoder.products, OneDnnLinear):
-        sides.append(Side("flowbench on torch's default kernels", without_onednn))
+        sides.append(Side("flowbench on torch's default kernels", without_onednn(model, ours)))
     table = race(f"Flow sweep, {name}: {len(trace)} + {length} tokens", sides, repeats, agree)
     work, rate = arithmetic(trace, length, windows), multiply_rate(model)
     limit = [f"the limit: {work / 1e9:.0f} GFLOP at {rate / 1e9:.0f} GFLOP/s", work / rate]
@@ -106,6 +101,17 @@ def profile(trace):
         seconds[kind] += event.self_cpu_time_total
     rows = [[kind, 100 * spent / seconds.total()] for kind, spent in seconds.most_common()]
     return Table(title="Profile of that sweep", columns=["", "share (%)"], rows=rows)
+
+
+def without_onednn(model, function):
+    """The same function, on torch's default kernels."""
+
+    def run():
+        products, model.decoder.products = model.decoder.products, nullcontext()
+        found, model.decoder.products = function(), products
+        return found
+
+    return run
 
 
 def read_prompt(trace):

@@ -88,7 +88,7 @@ class Sweep:
         positions = self.positions[..., rows].tile(len(windows))[..., None, :]
         embeddings, prefix = (
             self.embeddings[:, rows].tile(1, len(windows), 1),
-            _Prefix(cache, start),
+            Prefix(cache, start),
         )
 
         with self.wrapped.trace(
@@ -121,10 +121,14 @@ class Sweep:
         return final.view(len(windows), len(rows), -1)[:, -count:]
 
     def _bias(self, visible):
-        return torch.where(visible, 0, HIDDEN).to(self.embeddings)[None, None]
+        return bias(visible, self.embeddings)
 
 
-class _Prefix:
+def bias(visible, like):
+    return torch.where(visible, 0, HIDDEN).to(like)[None, None]
+
+
+class Prefix:
     """A cache that hands out the clean keys before `end`, and keeps nothing new."""
 
     def __init__(self, cache, end):

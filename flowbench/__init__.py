@@ -13,6 +13,7 @@ from flowbench.errors import FlowbenchError, NotApplicable, SampleError, UsageEr
 from flowbench.host.hookspecs import hookimpl
 from flowbench.host.probe import Finding, Overview, Probe
 from flowbench.host.task import Task
+from flowbench.inputs.frame_order import FrameOrder, reordered
 from flowbench.inputs.geometry import Layout, Patches, View, strip
 from flowbench.inputs.hub import hub_files, hub_or_copy
 from flowbench.inputs.media import Clip, Media
@@ -37,7 +38,7 @@ from flowbench.results.pieces import (
     Table,
 )
 from flowbench.results.records import Answer, Record
-from flowbench.results.run import Run
+from flowbench.results.run import Run, arrays_file
 from flowbench.results.statistics import Estimate
 
 if TYPE_CHECKING:
@@ -79,6 +80,7 @@ __all__ = [
     "Feed",
     "Finding",
     "FlowbenchError",
+    "FrameOrder",
     "Grid",
     "Group",
     "JointReply",
@@ -110,6 +112,7 @@ __all__ = [
     "Values",
     "View",
     "Write",
+    "arrays_file",
     "ask",
     "evaluate",
     "hookimpl",
@@ -122,6 +125,7 @@ __all__ = [
     "read_json",
     "read_table",
     "read_text",
+    "reordered",
     "score",
     "statistics",
     "strip",

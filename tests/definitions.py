@@ -170,12 +170,28 @@ def agrees_on_ablation(model, sample, literal, only=None):
     literal.before_decoder = None
 
 
-def agrees_on_injection(model, sample, literal):
-    trace, finding = run(Injection(), model, sample, [sample, replace(sample, names=("bicycle",))])
-    tokens = trace.tokens_of(sample.references[0])
-    replies = {"right name": finding.answer, "wrong name": finding.conditions["wrong name"]}
-    for condition, name in (("right name", sample.names[0]), ("wrong name", "bicycle")):
-        replace_in(literal, trace, trace.object_patches(), [name_embedding(model, name)])
+def agrees_on_injection(model, sample, literal, only=None):
+    """For a cat in the middle of the picture."""
+    sample = replace(sample, extra={"action": "held"})
+    other = replace(sample, names=("bicycle",), extra={"action": "put down"})
+    trace, finding = run(Injection(), model, sample, [sample, other])
+    tokens, injected = trace.tokens_of(sample.references[0]), finding.values["injected"]
+    elsewhere = injected["wrong name and position"].removeprefix("bicycle ")
+    assert elsewhere != "in the middle" and injected == {
+        "right name": "cat",
+        "wrong name": "bicycle",
+        "right name and position": "cat in the middle",
+        "wrong name and position": f"bicycle {elsewhere}",
+        "right name and action": "cat that was held",
+        "wrong name and action": "bicycle that was put down",
+        "right name, position and action": "cat in the middle that was held",
+        "wrong name, position and action": f"bicycle {elsewhere} that was put down",
+    }
+    vectors = {condition: [name_embedding(model, words)] for condition, words in injected.items()}
+    vectors["ablated"] = [stream.mean(0) for stream in stock_features(trace, literal)]
+    replies = {"right name": finding.answer, **finding.conditions}
+    for condition in only or vectors:
+        replace_in(literal, trace, trace.object_patches(), vectors[condition])
         found = math.log(finding.values["probability"][condition])
         assert math.isclose(found, literal.logprobs(tokens).sum(), abs_tol=1e-4 * len(tokens))
         assert (

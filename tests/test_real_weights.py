@@ -8,10 +8,13 @@ import nbclient
 import nbformat
 import pytest
 
+import causal_definitions as causal
 import definitions
 import flowbench
 from flowbench import Clip, Media, Region, Sample
 from flowbench.testing import Literal, check_model
+from flowbench_plugins.probes import Patching
+from flowbench_tasks import Pairs
 from flowbench_tasks.demo import PHOTOS
 from support import ROOT, SMOLVLM, SMOLVLM2, write_lines
 
@@ -88,7 +91,7 @@ def test_the_video_model_passes_the_conformance_checks_on_a_picture():
     assert [check.passed for check in check_model(real(UNTILED, SMOLVLM2), only)] == [True] * 5
 
 
-def test_the_five_video_probes_equal_their_definitions():
+def test_the_video_probes_equal_their_definitions():
     frames = tuple(sample.media[0].load().frames[0].resize((450, 300)) for sample in (CAT, COFFEE))
     video = Sample(
         "video",
@@ -102,10 +105,28 @@ def test_the_five_video_probes_equal_their_definitions():
     model = real(UNTILED, SMOLVLM2)
     case = model, video, Literal(model, video)
     definitions.agrees_on_ablation(*case, only=["object+1"])
-    definitions.agrees_on_injection(*case)
+    definitions.agrees_on_injection(*case, only=["ablated", "right name and action"])
     definitions.agrees_on_lens(*case, tokens="object")
     definitions.agrees_on_knockout(*case, flows="object->last", layers=[(20, 29)])
     definitions.agrees_on_sensitivity(*case, layers=[23])
+    causal.agrees_on_amplify(*case, (21, 27))
+
+
+def test_the_causal_probes_equal_their_definitions():
+    model, sample = real(UNTILED), next(Pairs().samples(None))
+    sample = replace(sample, references=(sample.references[0].title(),), max_new_tokens=2)
+    pair = causal.Pair(model, replace(sample, contrast=sample.contrast.title()))
+    causal.agrees_on_patching(
+        pair, [(3, "image", None), (12, "question", None), (26, "last", None)]
+    )
+    screened = {"method": "attribution", "top": "all"}
+    causal.agrees_on_patching(pair, [(26, "last", n) for n in (1, 4)], by="head", **screened)
+    on_object = int(pair.trace.object_patches().nonzero()[0].mean())
+    causal.agrees_on_patching(pair, [(9, None, on_object)], by="patch", layers=9, **screened)
+    whole = Patching(groups="all", layers="0,15,29").run(pair.trace)
+    assert whole.values["restored"]["all"] == pytest.approx([1, 1, 1], abs=1e-4)
+    causal.agrees_on_heads(model, sample, pair.sample, [(0, 2), (17, 8), (29, 0)])
+    causal.agrees_on_activations(model, sample, pair.sample)
 
 
 def test_the_example_notebook_runs():

@@ -63,8 +63,9 @@ class CutTable:
             return ()
         if (start, stop) not in self._acting:
             first, end = self._source_extent[..., 0], self._source_extent[..., 1]
-            reaches = (self._acts & ((first < stop) & (end > start))[..., None]).any(axis=0)
-            self._acting[start, stop] = [tuple(np.flatnonzero(own).tolist()) for own in reaches.T]
+            reaches = self._acts & ((first < stop) & (end > start))[..., None]
+            by_layer = np.asarray(reaches.any(axis=0)).T
+            self._acting[start, stop] = [tuple(np.flatnonzero(own).tolist()) for own in by_layer]
         return self._acting[start, stop][layer]
 
     def signature(self, layer: int) -> bytes:

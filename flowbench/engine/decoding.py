@@ -98,6 +98,8 @@ class Stream:
 
     states: Tensor
     """[branches, hidden]: the outputs that predict the next tokens."""
+    _steps: int
+    """How many the branches have taken in their present seats."""
 
     def __init__(
         self, decoder: Decoder, branches: Sequence[Branch], limit: int, seats: int = 0
@@ -165,8 +167,7 @@ class Stream:
         """The first seat of each branch."""
         self._occupants_on_device = upload(occupants, self._decoder.device)
         self._seats_on_device = upload(self._seats, self._decoder.device)
-        self._steps: int = 0
-        """How many the branches have taken in these seats."""
+        self._steps = 0
         self._graph: step_graph.StepGraph | None = None
 
     def _graph_for(self, rows: Rows) -> step_graph.StepGraph | None:

@@ -1,7 +1,7 @@
 """What the model makes of a prompt: probabilities, the lens, and its attention in the mean."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from flowbench.engine.groups import Group
 from flowbench.engine.layer_attention import LayerAttention
 from flowbench.engine.passes import Pass
 from flowbench.engine.precision import require_finite
-from flowbench.engine.replay import replay
+from flowbench.engine.replay import Replayed, replay
 from flowbench.engine.rows import Rows
 
 
@@ -30,9 +30,8 @@ def logprobs(
     temperature: float = 1.0,
 ) -> Tensor:
     """[edits, tokens]: each token's log-probability given those before it."""
-    by_outcome: list[Tensor] = []
-    outcome_of_edit = np.zeros(len(edits), dtype=int)
-    for members, states in replay(decoder, prompt, tokens, edits):
+
+    def of_tokens(states: Tensor) -> Tensor:
         rows = states.flatten(0, 1)
         targets = upload(np.tile(tokens, len(states))[:, None], rows.device)
         picked = []
@@ -40,9 +39,39 @@ def logprobs(
             logits = decoder.logits(rows[chunk])
             scores = (logits if temperature == 1 else logits / temperature).log_softmax(dim=-1)
             picked.append(scores.gather(1, targets[chunk].to(scores.device)))
+        return torch.cat(picked).view(len(states), -1)
+
+    return _by_edit(replay(decoder, prompt, tokens, edits), len(edits), of_tokens)
+
+
+@guarded
+@torch.no_grad()
+def logit_differences(
+    decoder: Decoder,
+    prompt: Prefill,
+    tokens: Sequence[int],
+    edits: Sequence[Sequence[Change]],
+    contrast: int,
+) -> Tensor:
+    """[edits]: the last token's logit less that of `contrast`, given the tokens before it."""
+
+    def of_last_token(states: Tensor) -> Tensor:
+        chunks = (decoder.logits(states[chunk, -1]) for chunk in decoder.head_chunks(len(states)))
+        return torch.cat([logits[:, tokens[-1]] - logits[:, contrast] for logits in chunks])
+
+    return _by_edit(replay(decoder, prompt, tokens, edits), len(edits), of_last_token)
+
+
+def _by_edit(
+    outcomes: Iterable[Replayed], n_edits: int, measure: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """[edits, ...]. `measure` is taken once for each distinct outcome."""
+    by_outcome: list[Tensor] = []
+    outcome_of_edit = np.zeros(n_edits, dtype=int)
+    for members, states in outcomes:
         for outcome, indices in enumerate(members, start=len(by_outcome)):
             outcome_of_edit[indices] = outcome
-        by_outcome += torch.cat(picked).view(len(states), -1).unbind()
+        by_outcome += measure(states).unbind()
     return require_finite(torch.stack(by_outcome).cpu())[outcome_of_edit]
 
 

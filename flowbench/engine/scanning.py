@@ -1,7 +1,7 @@
 """Reads a site, or the gradient at it, one layer at a time: for the prompt and a given answer."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -84,7 +84,20 @@ class Scan:
 
     def gradients(self, contrast: int | None) -> Iterator[Reading]:
         """From the last layer to the first: of the tokens' log-probability or, with `contrast`,
-        of the last token's logit less that token's.
+        of the last token's logit less that token's."""
+        for layer, run, gradient in self._backward(contrast):
+            yield from self._read(layer, run, gradient, is_gradient=True)
+
+    def attributions(
+        self, contrast: int | None, targets: Mapping[int, Tensor]
+    ) -> Iterator[Reading]:
+        """As `gradients`, times the step from the values to each layer's target, over the width."""
+        for layer, run, gradient in self._backward(contrast):
+            step = targets[layer].to(gradient.device).float() - self._picked(run.values).float()
+            yield Reading(layer, slice(None), (step * self._picked(gradient)).sum(dim=-1))
+
+    def _backward(self, contrast: int | None) -> Iterator[tuple[int, _LayerRun, Tensor]]:
+        """Each of the location's layers, its run, and the gradient by that run's `values`.
 
         If the layers' graphs do not fit the budget together, each is made again on the way back.
         """
@@ -108,14 +121,13 @@ class Scan:
                 materialize_grads=True,
             )
             if layer in at.layers:
-                yield from self._read(layer, source, require_finite(at_site), is_gradient=True)
+                yield layer, source, require_finite(at_site)
 
     def _read(
         self, layer: int, run: _LayerRun, values: Tensor, *, is_gradient: bool
     ) -> Iterator[Reading]:
         if self._at.site != "weights":
-            picked = values.detach()[0, upload(self._rows, values.device)]
-            yield Reading(layer, slice(None), self._of_heads(picked))
+            yield Reading(layer, slice(None), self._picked(values))
             return
         assert run.attention is not None
         done = 0
@@ -127,6 +139,10 @@ class Scan:
                     weights = run.attention.weights(rows)
                 picked = self._of_keys(run.attention, require_finite(weights)).transpose(0, 1)
             yield Reading(layer, slice(done, done := done + len(rows)), self._of_heads(picked))
+
+    def _picked(self, values: Tensor) -> Tensor:
+        """The location's rows and heads, of a site's values [1, rows, ...]."""
+        return self._of_heads(values.detach()[0, upload(self._rows, values.device)])
 
     def _of_heads(self, values: Tensor) -> Tensor:
         heads = self._at.heads

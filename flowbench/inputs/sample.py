@@ -74,6 +74,10 @@ class Sample:
     """The question without the template's words, where the prompt's first line is not that."""
     rank_by_mean: bool = field(default=False, repr=False)
     """Rank `candidates` by their tokens' mean log-probability, as lmms-eval does, not the sum."""
+    counterfactual: tuple[Media, ...] = field(default=(), repr=False)
+    """In place of each of the media, one for which the answer is another. For patching."""
+    contrast: str = field(default="", repr=False)
+    """That other answer, written as the references are."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.prompt, str):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -69,6 +69,13 @@ class Readout:
             values.origin = Origin(prefill, trace.edit, self._tokens, checksum(tensor))
         return values
 
+    def attribution(self, targets: Mapping[int, torch.Tensor]) -> Values:
+        """`targets` are another trace's values here, by layer."""
+        at, readings = self._at, self._scan(gradient=True).attributions(self._contrast, targets)
+        by_layer = {layer: part.to(self._decoder.device) for layer, _, part in readings}
+        tensor = torch.stack([by_layer[layer] for layer in at.layers])
+        return Values(tensor, at.site, at.layers, at.heads, self._rows)
+
     @property
     def _width(self) -> int:
         site, keys = self._at.site, self._at.keys
@@ -77,6 +84,10 @@ class Readout:
         return len(keys.cross) or len(keys.positions) + len(self._tokens) * keys.answer + keys.last
 
     def _readings(self, gradient: bool) -> Iterable[Reading]:
+        scan = self._scan(gradient)
+        return scan.gradients(self._contrast) if gradient else scan.values()
+
+    def _scan(self, gradient: bool) -> Scan:
         if gradient and not self._tokens:
             raise UsageError("A gradient needs the `tokens` whose probability it is of.")
         if gradient and torch.is_inference_mode_enabled():
@@ -92,8 +103,7 @@ class Readout:
         prompt, edit = self._trace.prefill, self._trace.edit
         if not gradient:  # a copy, even of a trace's own values, stops a gradient
             edit = tuple(without_own_copies(edit, prompt, self._tokens))
-        scan = Scan(self._decoder, prompt, edit, self._at, self._tokens, for_gradient=gradient)
-        return scan.gradients(self._contrast) if gradient else scan.values()
+        return Scan(self._decoder, prompt, edit, self._at, self._tokens, for_gradient=gradient)
 
 
 def mean_attention(trace: Trace, rows: Group, keys: Group) -> NDArray[np.float32]:

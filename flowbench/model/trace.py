@@ -24,7 +24,7 @@ from flowbench.errors import UsageError
 from flowbench.inputs.geometry import Patches
 from flowbench.inputs.media import Clip
 from flowbench.inputs.sample import Box, Sample
-from flowbench.model import groups, reading
+from flowbench.model import groups, patching, reading
 from flowbench.model.binding import Binder, without_own_copies
 from flowbench.model.edits import AnyEdit, At, Edit, Numbers
 from flowbench.model.patch_features import read_features, with_features
@@ -219,11 +219,30 @@ class Trace(Shown):
         tokens = self._answer(tokens)
         if not temperature > 0 or not len(edits):
             raise UsageError("Give at least one edit, and a temperature above 0.")
-        binder = self.binder
-        bound = ((*self.edit, *binder.edit(edit)) for edit in edits)
-        acting = [without_own_copies(edit, self.prefill, tokens) for edit in bound]
-        decoder = self.model.decoder
+        decoder, acting = self.model.decoder, self._acting(edits, tokens)
         return to_numpy(readouts.logprobs(decoder, self.prefill, tokens, acting, temperature))
+
+    def logit_differences(
+        self, edits: Sequence[Edit], tokens: Sequence[int], contrast: int
+    ) -> Floats:
+        """[edits]: the last token's logit less that of the token `contrast`, all in one replay."""
+        tokens, [contrast] = self._answer(tokens), self.model.checked([contrast])
+        if not len(edits):
+            raise UsageError("Give at least one edit. `[[]]` is the plain model.")
+        decoder, acting = self.model.decoder, self._acting(edits, tokens)
+        return to_numpy(readouts.logit_differences(decoder, self.prefill, tokens, acting, contrast))
+
+    def patched(
+        self, source: Trace, sites: Sequence[At], tokens: Sequence[int], contrast: int
+    ) -> Floats:
+        """[sites]: the logit difference with each site, in turn, set to what `source` has there."""
+        return patching.patched(self, source, sites, self._answer(tokens), contrast)
+
+    def attribution(self, source: Trace, at: At, tokens: Sequence[int], contrast: int) -> Values:
+        """A linear estimate of how far `patched` would move the logit difference, for each layer
+        and row, and at "head" for each head: `(source's values - these) · gradient`."""
+        [contrast] = self.model.checked([contrast])
+        return patching.attribution(self, source, at, self._answer(tokens), contrast)
 
     def divergence(self, other: Trace, tokens: Sequence[int]) -> Floats:
         """[tokens]: KL(this || other) of the next token, at each position of a reply."""
@@ -303,6 +322,12 @@ class Trace(Shown):
         tokens = self.model.checked(tokens, at_least)
         self.model.prompter.check_length(len(self) + len(tokens) - 1)
         return tokens
+
+    def _acting(self, edits: Sequence[Edit], tokens: Sequence[int]) -> list[Sequence[Change]]:
+        """Each edit after this trace's own, as the changes that do anything."""
+        binder = self.binder
+        bound = ((*self.edit, *binder.edit(edit)) for edit in edits)
+        return [without_own_copies(edit, self.prefill, tokens) for edit in bound]
 
     def _readout(
         self, at: At, tokens: Sequence[int], contrast: int | None = None

@@ -32,7 +32,10 @@ class Values:
     """A site's values or gradients, on the model's device. `At.set` takes them as they are."""
 
     tensor: Tensor
-    """[layers, rows, hidden], [layers, rows, heads, width] or [layers, rows, heads, keys]."""
+    """[layers, rows, hidden], [layers, rows, heads, width] or [layers, rows, heads, keys].
+
+    An attribution is summed over the last of these axes.
+    """
     site: Site
     layers: tuple[int, ...]
     heads: tuple[int, ...] | None

@@ -28,6 +28,8 @@ STYLE: Any = {
 }
 FEW_POINTS = 8
 """A line with no more points than this shows each of them."""
+GRID_ROW_INCHES = 0.14
+"""The height that keeps the labels of a grid's rows apart."""
 Chart = Curves | Bars | Grid
 
 
@@ -36,8 +38,10 @@ def draw_charts(panels: Sequence[Chart]) -> dict[str, bytes]:
     columns = len(panels) if len(panels) <= 4 else 3 if len(panels) in (6, 9) else 5
     rows = math.ceil(len(panels) / columns)
     width = 7.0 if isinstance(panels[0], Grid) else 5.6 if len(panels) == 1 else 3.4
+    most_rows = max((len(panel.rows) for panel in panels if isinstance(panel, Grid)), default=0)
+    height = min(max(2.8, 0.6 + GRID_ROW_INCHES * most_rows), 14)
     with matplotlib.rc_context(STYLE):
-        figure = Figure(figsize=(width * columns, 2.8 * rows + 0.5), layout="constrained")
+        figure = Figure(figsize=(width * columns, height * rows + 0.5), layout="constrained")
         legend: dict[str, Any] = {}
         for index, panel in enumerate(panels):
             axes = figure.add_subplot(rows, columns, index + 1)

@@ -71,12 +71,15 @@ class Run:
     def probed(self) -> list[Record]:
         return [record for record in self.samples if record.probe is not None]
 
-    def arrays(self, record: Record) -> dict[str, NDArray[Any]]:
-        """The bulky numbers that the probe kept for one sample."""
-        from safetensors.numpy import load_file
+    def arrays(self, record: Record, *names: str) -> dict[str, NDArray[Any]]:
+        """The bulky numbers that the probe kept for one sample: all, or those with these names."""
+        from safetensors import safe_open
 
         file = inside(self.folder, arrays_file(record.id))
-        return load_file(file) if file.exists() else {}
+        if not file.exists():
+            return {}
+        with safe_open(file, "numpy") as saved:
+            return {name: saved.get_tensor(name) for name in names or saved.keys()}
 
     def file(self, name: str) -> Path:
         """A file that a record names. A folder from elsewhere cannot point outside itself."""

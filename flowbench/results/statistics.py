@@ -78,7 +78,13 @@ def estimate(statistic: Statistic, tallies: ArrayLike, groups: Groups) -> Estima
 
 def means(rows: ArrayLike, groups: Groups) -> list[Estimate]:
     """The mean of each column of [samples, columns]."""
-    values, halves = jackknife(lambda sums: sums[1:] / sums[0], _counted(rows, groups), groups)
+    return ratios(rows, np.ones(len(groups)), groups)
+
+
+def ratios(rows: ArrayLike, denominators: ArrayLike, groups: Groups) -> list[Estimate]:
+    """The sum of each column of [samples, columns], over that of one denominator a sample."""
+    tallies = np.column_stack([np.asarray(denominators), np.asarray(rows, dtype=float)])
+    values, halves = jackknife(lambda sums: sums[1:] / sums[0], tallies, groups)
     return [
         _around(value, None if halves is None else halves[column])
         for column, value in enumerate(values.tolist())

@@ -28,7 +28,8 @@ class DataFingerprints:
         return self._files.get(file, "")
 
     def of_sample(self, sample: Sample) -> str:
-        files = [self.of_file(media.file) for media in sample.media if media.file]
+        every_media = (*sample.media, *sample.counterfactual)
+        files = [self.of_file(media.file) for media in every_media if media.file]
         return xxhash.xxh3_64_hexdigest(_text(sample) + "".join(files).encode())
 
 
@@ -39,7 +40,8 @@ def of_texts(samples: Iterable[Sample], *, with_media: bool = True) -> str:
     """
     digest = xxhash.xxh3_128()
     for sample in samples:
-        digest.update(_text(sample if with_media else replace(sample, media=())))
+        shown = sample if with_media else replace(sample, media=(), counterfactual=())
+        digest.update(_text(shown))
     return digest.hexdigest()
 
 

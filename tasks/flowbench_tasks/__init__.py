@@ -9,6 +9,7 @@ from flowbench_tasks.countbench import CountBench
 from flowbench_tasks.custom import Custom
 from flowbench_tasks.demo import Demo
 from flowbench_tasks.mmstar import MMStar
+from flowbench_tasks.pairs import Pairs
 from flowbench_tasks.pope import Pope
 from flowbench_tasks.realworldqa import RealWorldQA
 from flowbench_tasks.refcoco import RefCoco
@@ -22,6 +23,7 @@ from flowbench_tasks.vstar import VStar
 def flowbench_tasks() -> list[type[Task]]:
     return [
         Demo,
+        Pairs,
         Custom,
         Ask,
         Pope,

@@ -54,7 +54,9 @@ class Custom(Closed, Frames):
                 f"it needs a question, and an image or a video; it has {', '.join(row)}"
             )
         media = (
-            _pictures(row) if has_picture else [Media.video(_path(row, row["video"]), self.frames)]
+            _pictures(row, "image" if "image" in row else "image_path")
+            if has_picture
+            else [Media.video(_path(row, row["video"]), self.frames)]
         )
         choices = without_blanks(row.choices())
         answer_columns = ("answer", "answers", "label") if is_llava else ("answer", "answers")
@@ -72,7 +74,20 @@ class Custom(Closed, Frames):
             names=tuple(row.texts("name") or names),
             candidates=self.candidates(answers[0] if answers else None, choices),
             question=question,
+            extra={"action": row.text("action")} if "action" in row else {},
+            counterfactual=self._counterfactual(row, media),
+            contrast=_contrast(row, letters or answers, choices),
         )
+
+    def _counterfactual(self, row: Row, media: list[Media]) -> tuple[Media, ...]:
+        if "counterfactual" not in row:
+            return ()
+        if media[0].is_video:
+            return (Media.video(_path(row, row["counterfactual"]), self.frames),)
+        pictures = _pictures(row, "counterfactual")
+        if len(pictures) != len(media):
+            raise row.error(f"it has {len(pictures)} counterfactuals for {len(media)} pictures")
+        return tuple(pictures)
 
     def _prompt(self, row: Row, question: str, choices: list[str]) -> str:
         if len(choices) == 1 or len(choices) > len(ascii_uppercase):
@@ -90,8 +105,16 @@ def _has_option_columns(row: Row) -> bool:
     return "a" in row and row.column("choices", "options") is None
 
 
-def _pictures(row: Row) -> list[Media]:
-    cells = row.listed("image" if "image" in row else "image_path")
+def _contrast(row: Row, references: list[str], choices: list[str]) -> str:
+    written = row.text("contrast") or ""
+    contrast = _letter(row, written, choices) if written and choices else written
+    if contrast and contrast.casefold() in map(str.casefold, references):
+        raise row.error(f"the contrast {written!r} is a right answer; it must be another one")
+    return contrast
+
+
+def _pictures(row: Row, column: str) -> list[Media]:
+    cells = row.listed(column)
     if not cells:
         raise row.error("its list of images is empty")
     return [Media.picture(_picture_source(row, cell)) for cell in cells]

@@ -6,6 +6,7 @@ from PIL import Image
 import flowbench
 from flowbench import FlowbenchError, Sample
 from flowbench.testing import noise_picture
+from flowbench_plugins.probes import Amplify
 from flowbench_tasks import ChartQA, Pope
 from hub_copies import hub_copy
 from lmms.evaluations import in_lmms, own_task
@@ -69,6 +70,18 @@ def test_a_video_and_until(tiny, tiny_folder, tmp_path):
     folder = own_task(tmp_path, row, {"generation_kwargs": {"max_new_tokens": 30, "until": [stop]}})
     replies, _ = in_lmms("own", f"pretrained={tiny_folder('qwen2_5_vl')},frames=2", folder)
     assert replies == [whole.partition(stop)[0].strip()]
+
+
+def test_amplify_takes_its_window_and_factor(tiny, tiny_folder, tmp_path):
+    frames = [noise_picture(64, 48, n).load().frames[0] for n in range(4)]
+    video = write_video(tmp_path / "v.mp4", frames)
+    sample = Sample("0", (flowbench.Media.video(video, 4),), "What?", max_new_tokens=12)
+    [trace] = tiny().trace([sample])
+    expected = Amplify(layers=(0, 3), factor=6).run(trace).answer.reply.text
+    row = {"file": str(video), "question": "What?", "answer": "a"}
+    folder = own_task(tmp_path, row, {"generation_kwargs": {"max_new_tokens": 12}})
+    arguments = f"pretrained={tiny_folder()},frames=4,plugin=amplify,layers=0..3,factor=6"
+    assert in_lmms("own", arguments, folder)[0] == [expected] != [trace.reply.text]
 
 
 def test_a_blank_line_does_not_cut_a_reply_by_default(tiny_folder, tmp_path, monkeypatch):

@@ -3,13 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import causal_definitions
 import definitions
 import flowbench
 from flowbench import NotApplicable, Record, Region
 from flowbench.testing import Literal, noise_picture
-from flowbench_plugins.probes import Ablation, Lens
+from flowbench_plugins.probes import Ablation, Amplify, Lens
 from flowbench_plugins.probes.circuits import setup, views
-from support import PICTURE, VIDEO, questions
+from support import PICTURE, VIDEO, questions, slack, write_lines, write_video
 from tiny_models import FAMILIES
 
 every_family = pytest.mark.parametrize("family", FAMILIES)
@@ -50,6 +51,41 @@ def test_the_default_knockout_grid_equals_explicit_masks(tiny):
 @every_family
 def test_gradients_agree_with_finite_differences(case):
     definitions.agrees_on_sensitivity(*case, layers=[0, -1])
+
+
+@with_patch_states
+def test_amplify_equals_scaling_the_stock_heads(case, family):
+    causal_definitions.agrees_on_amplify(*case, (1, 5), 1e-4 * slack(family))
+
+
+@every_family
+def test_the_frame_orders_equal_asking_about_the_reordered_video(tiny, family):
+    causal_definitions.agrees_on_frame_order(tiny(family), VIDEO)
+
+
+def test_amplifys_window_scales_with_the_depth_and_a_picture_has_no_temporal_head(tiny):
+    video, picture = tiny().trace([VIDEO, PICTURE])
+    assert Amplify().run(video).values["layers"] == [4, 5]
+    assert setup.scaled((20, 25), 28, 28) == (20, 25)
+    with pytest.raises(NotApplicable, match="one frame"):
+        Amplify().run(picture)
+
+
+def test_the_video_probes_have_their_tables_and_amplify_can_be_swept(cli, tiny_folder, tmp_path):
+    write_video(tmp_path / "v.mp4", [noise_picture(64, 48, n).load().frames[0] for n in range(4)])
+    row = {"video": "v.mp4", "question": "Which object was taken by the person?", "answer": "cup"}
+    data = write_lines(tmp_path / "q.jsonl", [row | {"box": [1, 1, 20, 20]}])
+    common = "--task", "custom", "--data", data, "--model", tiny_folder(), "--keep", "all"
+    status, out, _ = cli("eval", "--plugin", "frame_order,injection", *common)
+    assert status == 0 and "0 failed" in out and "could not" not in out
+    assert all(word in out for word in ("reversed", "swapped", "ablated", "wrong name and action"))
+    sweep = "--sweep", "layers=0..2,3..5", "--sweep", "factor=1,3.5"
+    assert cli("eval", "--plugin", "amplify", *sweep, *common, "--out", "swept")[0] == 0
+    runs = [flowbench.load_run(file.parent) for file in tmp_path.glob("swept/*/run.json")]
+    cells = {(r.manifest.plugin_options["factor"], r.samples[0].probe["layers"][0]) for r in runs}
+    assert cells == {(1, 0), (1, 3), (3.5, 0), (3.5, 3)}
+    for run in (run for run in runs if run.manifest.plugin_options["factor"] == 1):
+        assert run.samples[0].prediction == run.samples[0].baseline.prediction
 
 
 def test_the_papers_ranges_stand_at_32_layers_and_scale():
@@ -126,7 +162,7 @@ def test_a_claim_needs_an_interval_on_one_side(values, verdict):
     assert found["claims"]["Eq. 5"]["verdict"] == verdict
 
 
-@pytest.mark.parametrize("probe", ["lens", "injection"])
+@pytest.mark.parametrize("probe", ["lens", "injection", "amplify"])
 def test_a_family_without_patch_states_is_refused_before_anything_is_written(
     cli, tiny_folder, tmp_path, probe
 ):

@@ -208,6 +208,21 @@ def test_boxes_move_with_their_frames(tmp_path, order):
     moved = sum(frame != place for place, frame in enumerate(shown))
     assert moved in {"plain": [0], "reversed": [4], "shuffled": [2, 3, 4, 5], "swapped": [2]}[order]
     assert list(clip.times) == sorted(clip.times)
+    assert order != "swapped" or max(abs(frame - n) for n, frame in enumerate(shown)) == 1
+
+
+def test_a_row_can_name_its_counterfactual_and_contrast(tmp_path):
+    for name in ("red", "blue"):
+        Image.new("RGB", (8, 8), name).save(tmp_path / f"{name}.png")
+    header = "image,counterfactual,question,choices,answer,contrast\n"
+    file = tmp_path / "q.csv"
+    file.write_text(f"{header}red.png,blue.png,Hue?,red|blue,red,blue\nred.png,,Hue?,,red,\n")
+    paired, alone = read(file)
+    assert paired.counterfactual[0].load().frames[0].getpixel((0, 0)) == (0, 0, 255)
+    assert (paired.contrast, alone.contrast, alone.counterfactual) == ("B", "", ())
+    file.write_text(f"{header}red.png,blue.png,Hue?,,red,Red\n")
+    with pytest.raises(FlowbenchError, match="is a right answer"):
+        read(file)
 
 
 scraps = st.sampled_from(

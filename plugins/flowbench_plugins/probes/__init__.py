@@ -3,7 +3,12 @@
 from flowbench import Probe, hookimpl
 from flowbench_plugins.probes.aif.probe import Aif
 from flowbench_plugins.probes.baseline import Baseline
+from flowbench_plugins.probes.causal.activations import Activations
+from flowbench_plugins.probes.causal.heads import Heads
+from flowbench_plugins.probes.causal.patching import Patching
 from flowbench_plugins.probes.circuits.ablation import Ablation
+from flowbench_plugins.probes.circuits.amplify import Amplify
+from flowbench_plugins.probes.circuits.frame_order import FrameOrders
 from flowbench_plugins.probes.circuits.injection import Injection
 from flowbench_plugins.probes.circuits.knockout import Knockout
 from flowbench_plugins.probes.circuits.lens import Lens
@@ -15,4 +20,20 @@ from flowbench_plugins.probes.rivals.vicrop import ViCrop
 
 @hookimpl
 def flowbench_probes() -> list[type[Probe]]:
-    return [Baseline, Aif, Flow, Ablation, Injection, Lens, Knockout, Sensitivity, Vcd, ViCrop]
+    return [
+        Baseline,
+        Aif,
+        Flow,
+        Ablation,
+        Injection,
+        Lens,
+        Knockout,
+        Sensitivity,
+        Amplify,
+        FrameOrders,
+        Patching,
+        Heads,
+        Activations,
+        Vcd,
+        ViCrop,
+    ]

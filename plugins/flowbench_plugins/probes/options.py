@@ -4,9 +4,11 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt
 
-from flowbench import UsageError, parse_flow, parse_range
+from flowbench import GROUPS, Group, UsageError, parse_flow, parse_range
 
 T = TypeVar("T")
+MOST_LAYERS = 10_000
+"""More than any model has, so that a range with a slip in it is refused and not spelt out."""
 
 
 def _as_list(value: Any) -> Any:
@@ -33,6 +35,23 @@ def _check_order(layers: tuple[int, int]) -> tuple[int, int]:
     return layers
 
 
+def _check_group(name: str) -> str:
+    if name not in GROUPS:
+        raise ValueError(f"a token group is one of: {', '.join(GROUPS)}")
+    return name
+
+
+def _spell_out_ranges(value: Any) -> list[Any]:
+    layers: list[Any] = []
+    for item in _as_list(value):
+        if isinstance(item, str) and ".." in item:
+            first, last = _check_order(parse_range(item))
+            layers += range(first, min(last, first + MOST_LAYERS) + 1)
+        else:
+            layers.append(item)
+    return layers
+
+
 Several = Annotated[list[T], BeforeValidator(_as_list), AfterValidator(_unique)]
 """A list, one item, or items with commas between."""
 Flows = Annotated[Several[Annotated[str, AfterValidator(_check_flow)]], Field(min_length=1)]
@@ -40,6 +59,18 @@ LayerRange = Annotated[
     tuple[NonNegativeInt, NonNegativeInt], BeforeValidator(_as_ends), AfterValidator(_check_order)
 ]
 """FIRST..LAST or [first, last], counted from 0."""
+Layers = Annotated[
+    Several[NonNegativeInt],
+    BeforeValidator(_spell_out_ranges),
+    AfterValidator(sorted),
+    Field(min_length=1),
+]
+"""Layers and ranges of them, such as 0,8..12, as a rising list."""
+GroupNames = Annotated[Several[Annotated[str, AfterValidator(_check_group)]], Field(min_length=1)]
+
+
+def is_empty(group: Group) -> bool:
+    return not (len(group.positions) or len(group.cross) or group.answer or group.last)
 
 
 def check_below(count: int, what: str, *indices: int) -> None:

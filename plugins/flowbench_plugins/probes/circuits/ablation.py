@@ -1,8 +1,6 @@
 from __future__ import annotations
 
-import random
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,14 +10,12 @@ from pydantic import Field, PositiveInt
 import flowbench
 from flowbench import (
     Finding,
-    FlowbenchError,
     Overview,
     Piece,
     Probe,
     Record,
     Run,
     Sample,
-    SampleError,
     Table,
 )
 from flowbench_plugins.probes.circuits import setup, views
@@ -44,19 +40,7 @@ class Ablation(Probe):
         setup.require_boxes(self.name, samples)
 
     def prepare(self, model: flowbench.Model, samples: Sequence[Sample], seed: int) -> None:
-        distinct = list({sample.media: sample for sample in samples if sample.media}.values())
-        random.Random(seed).shuffle(distinct)
-        sums, count = [], 0
-        for sample in distinct:
-            with suppress(SampleError):  # the run records the fault when it reaches that sample
-                features = model.patch_features(sample)
-                sums.append(features.sum(axis=0, dtype=np.float64))
-                count += len(features)
-            if len(sums) == self.reference:
-                break
-        if not sums:
-            raise FlowbenchError("None of the task's media can be read, so there is no mean patch.")
-        self._mean = (np.sum(sums, axis=0) / count).astype(np.float32)
+        self._mean = setup.mean_patch(model, samples, seed, self.reference)
 
     def run(self, trace: flowbench.Trace) -> Finding:
         chosen, left_out = self._choose(trace)

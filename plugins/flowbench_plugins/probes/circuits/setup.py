@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import NDArray
 
 import flowbench
 from flowbench import (
+    FlowbenchError,
     NotApplicable,
     Sample,
+    SampleError,
     UsageError,
 )
 
@@ -25,11 +32,13 @@ STAGES = {
 
 def stages(depth: int) -> dict[str, tuple[int, int]]:
     """`STAGES`, scaled to the model's depth."""
-    scaled = {}
-    for name, (first, last) in STAGES.items():
-        start = min(round(first * depth / 32), depth - 1)
-        scaled[name] = start, max(round((last + 1) * depth / 32) - 1, start)
-    return scaled
+    return {name: scaled(layers, 32, depth) for name, layers in STAGES.items()}
+
+
+def scaled(layers: tuple[int, int], papers_depth: int, depth: int) -> tuple[int, int]:
+    """The first and last layer of a range, at the same relative depth in another model."""
+    first = min(round(layers[0] * depth / papers_depth), depth - 1)
+    return first, max(round((layers[1] + 1) * depth / papers_depth) - 1, first)
 
 
 def require_boxes(probe: str, samples: Sequence[Sample]) -> None:
@@ -53,3 +62,26 @@ def right_answer(trace: flowbench.Trace) -> list[int]:
     if not spelt[0]:
         raise NotApplicable("The sample has no reference, and the reply is empty.")
     return spelt[0] if len(spelt) == 1 else max(spelt, key=lambda ids: trace.logprobs(ids).sum())
+
+
+def probability(trace: flowbench.Trace, answer: Sequence[int]) -> float:
+    return float(np.exp(trace.logprobs(answer).sum()))
+
+
+def mean_patch(
+    model: flowbench.Model, samples: Sequence[Sample], seed: int, n_media: int
+) -> NDArray[np.float32]:
+    """[streams, hidden]: over the patches of so many of the samples' media, drawn by the seed."""
+    distinct = list({sample.media: sample for sample in samples if sample.media}.values())
+    random.Random(seed).shuffle(distinct)
+    sums, count = [], 0
+    for sample in distinct:
+        with suppress(SampleError):  # the run records the fault when it reaches that sample
+            features = model.patch_features(sample)
+            sums.append(features.sum(axis=0, dtype=np.float64))
+            count += len(features)
+        if len(sums) == n_media:
+            break
+    if not sums:
+        raise FlowbenchError("None of the task's media can be read, so there is no mean patch.")
+    return np.asarray(np.sum(sums, axis=0) / count, dtype=np.float32)

@@ -31,6 +31,17 @@ def accuracy(records: Sequence[Record], condition: str | None) -> Estimate | Non
     return statistics.share(right, [record.group for record in scored]).percent if scored else None
 
 
+def own_accuracy(records: Sequence[Record]) -> Estimate | None:
+    """The accuracy in percent of the answers that a probe gave in place of the plain model's."""
+    return accuracy([record.model_copy(update={"baseline": None}) for record in records], None)
+
+
+def probability(records: Sequence[Record], condition: str) -> Estimate:
+    """The mean probability of the right answer, in percent."""
+    chances = [record.found["probability"][condition] for record in records]
+    return mean(records, chances).within(0, 1).percent
+
+
 def claims(
     differences: Mapping[str, tuple[str, Sequence[Record], Any]],
 ) -> tuple[dict[str, Any], Table]:

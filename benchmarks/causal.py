@@ -1,0 +1,147 @@
+"""A patching sweep beside vlmprobe and nnsight, and all heads beside a pass a head."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+
+from benchmarks import subjects
+from benchmarks.flow import read_prompt, without_onednn
+from benchmarks.timing import Side, race
+from flowbench import At
+from flowbench.testing import Literal
+from flowbench_plugins.probes import Heads, Patching
+from flowbench_plugins.probes.causal.counterfactuals import counterfactual_of, fork_of
+from flowbench_tasks import Pairs
+
+GROUPS = ("image", "question", "last")
+VLMPROBE = Path(sys.prefix, "vlmprobe")
+"""Where `make bench` puts it, with the older transformers that it needs."""
+
+
+def tables(options):
+    model = subjects.smolvlm(options, subjects.TILED)
+    [trace] = model.trace([next(Pairs().samples(None))])
+    other, _ = counterfactual_of(trace)
+    fork = fork_of(trace, other)
+    with vlmprobe(trace, other, fork) as theirs:
+        yield sweep("SmolVLM-256M", trace, other, fork, options.repeats, theirs)
+        yield whole_probe(trace, options.repeats, theirs)
+    yield heads("SmolVLM-256M", trace, options.repeats)
+
+
+def sweep(name, trace, other, fork, repeats, theirs=None, stock=None):
+    """No side pays for the vision tower. `stock` is nnsight's model, if not the trace's."""
+    from benchmarks.nnsight_patching import Sweep
+
+    model, picked = trace.model, [2, trace.model.depth - 4]
+    sites = [At("residual", group, layer) for group in GROUPS for layer in range(model.depth)]
+    pair = stock.trace([trace.sample, other.sample]) if stock else (trace, other)
+    in_nnsight = Sweep(*pair, fork.tokens[0], fork.contrast)
+
+    def ours():
+        return read_prompt(other).patched(read_prompt(trace), sites, *fork).reshape(3, -1)
+
+    sides = [Side("flowbench", ours), Side("nnsight, fastest exact form", in_nnsight.fastest)]
+    if model.decoder.device.type == "cpu":
+        sides.append(Side("flowbench on torch's default kernels", without_onednn(model, ours)))
+    if theirs:  # it takes a pass a layer, and two more
+        scale = (model.depth + 2) / (len(picked) + 2)
+        sides.append(Side("vlmprobe", lambda: [theirs(g, picked) for g in GROUPS], scale))
+
+    def agree(first, *others):
+        sampled = first[:, picked]
+        return all(close(model, o, sampled if isinstance(o, list) else first) for o in others)
+
+    return race(f"Patching sweep, {name}: {len(trace)} tokens", sides, repeats, agree)
+
+
+def whole_probe(trace, repeats, theirs):
+    """From the two pictures. Given pixels, vlmprobe runs the vision tower in every pass."""
+    model = trace.model
+
+    def ours():
+        model.forget()
+        found = Patching().run(*model.trace([trace.sample])).values
+        end, start = found["logit_difference"].values()
+        return start + (end - start) * found["restored"]["image"][9]
+
+    sides = [
+        Side("flowbench", ours),
+        Side("vlmprobe", lambda: theirs("image", [9], True), model.depth + 2),
+    ]
+    title = "The same, with the vision tower"
+    return race(title, sides, repeats, lambda a, b: close(model, a, b))
+
+
+def heads(name, trace, repeats, stock=None):
+    """The clean pass is counted, and the vision tower is not."""
+    model, probe = trace.model, Heads()
+    trace = replace(trace, sample=replace(trace.sample, max_new_tokens=1))
+    literal, token = Literal(stock or model, trace.sample), trace.reply.tokens
+    literal.attention_implementation = "sdpa"
+    plain, picked = literal.logprobs(token)[0], [(2, 1), (model.depth - 2, 3)]
+    width = model.decoder.head_width
+
+    def without(layer, head):
+        def ablate(module, given):
+            given[0][0, -1, head * width : (head + 1) * width] = 0
+
+        with literal.attention_modules[layer].o_proj.register_forward_pre_hook(ablate):
+            return literal.logprobs(token)[0] - plain
+
+    def ours():
+        effect = probe.run(read_prompt(trace)).values["effect"]
+        return [effect[head] for head in picked]
+
+    count = model.depth * model.heads
+    sides = [
+        Side("flowbench", ours),
+        Side("a whole pass a head", lambda: [without(*h) for h in picked], count / len(picked)),
+    ]
+    title = f"All {count} heads, {name}: {len(trace)} tokens"
+    return race(title, sides, repeats, lambda a, b: close(model, a, b))
+
+
+def close(model, ours, theirs):
+    return np.allclose(ours, theirs, atol=1e-3 if model.dtype == "float32" else 0.1, rtol=0)
+
+
+@contextmanager
+def vlmprobe(trace, other, fork):
+    """A function from a group's name and some layers to the logit differences that it finds."""
+    if not VLMPROBE.is_dir():
+        sys.exit("vlmprobe is not installed. `make bench` gives it an environment of its own.")
+    decoder = trace.model.decoder
+    job = {
+        "model": trace.model.checkpoint.source,
+        "device": str(decoder.device),
+        "inputs": [decoder.to_device(one.scene.encoding.inputs) for one in (trace, other)],
+        "tokens": [fork.tokens[0], fork.contrast],
+    }
+
+    def patch(name, layers, with_tower=False):
+        positions = trace.group(name).positions.tolist() or [len(trace) - 1]
+        call = {"layers": layers, "positions": positions, "with_tower": with_tower}
+        print(json.dumps(call), file=server.stdin, flush=True)
+        return json.loads(server.stdout.readline())
+
+    with TemporaryDirectory() as folder:
+        torch.save(job, file := Path(folder, "job.pt"))
+        with subprocess.Popen(
+            [sys.executable, "-P", Path(__file__).with_name("vlmprobe_server.py"), file],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | {"PYTHONPATH": str(VLMPROBE)},
+        ) as server:
+            if server.stdout.readline() != "ready\n":
+                sys.exit("vlmprobe did not start.")
+            yield patch

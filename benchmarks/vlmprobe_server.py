@@ -1,0 +1,27 @@
+"""vlmprobe's patching, in its own environment. A line in is a call, and a line out its scores."""
+
+import json
+import sys
+
+import torch
+from transformers import AutoModelForImageTextToText
+from vlmprobe import Prober, TokenMargin
+
+if __name__ == "__main__":
+    job = torch.load(sys.argv[1])
+    model = AutoModelForImageTextToText.from_pretrained(job["model"], dtype=torch.float32)
+    prober = Prober(model.to(job["device"]).eval())
+    with torch.no_grad():
+        encoded = [
+            {
+                "input_ids": inputs["input_ids"],
+                "image_hidden_states": model.model(**inputs).image_hidden_states,
+            }
+            for inputs in job["inputs"]
+        ]
+    print("ready", flush=True)
+    for call in map(json.loads, sys.stdin):
+        sample, counterfactual = job["inputs"] if call["with_tower"] else encoded
+        patch = prober.causal.patch(layers=call["layers"], tokens=call["positions"])
+        result = patch.run(counterfactual, source=sample, metric=TokenMargin(*job["tokens"]))
+        print(json.dumps(result.tensors["intervention_score"].flatten().tolist()), flush=True)

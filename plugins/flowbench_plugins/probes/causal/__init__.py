@@ -1,0 +1,1 @@
+"""Which layers, tokens and heads carry the answer. See docs/causal.md."""

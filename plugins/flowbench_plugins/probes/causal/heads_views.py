@@ -1,0 +1,80 @@
+"""The grid and the tables of a `heads` run."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from flowbench import Bars, Grid, Overview, Piece, Record, Table, statistics
+from flowbench_plugins.probes.causal.charts import head_grid
+from flowbench_plugins.probes.circuits.views import accuracy, mean
+
+CHANGE = "change in log P"
+
+
+def overview(records: Sequence[Record], top: int, fewest_pictures: int) -> Overview:
+    effect = np.mean([record.found["effect"] for record in records], axis=0)
+    values: dict[str, Any] = {"effect": effect, "chosen": records[0].found.get("chosen")}
+    if tested := [record for record in records if "change" in record.found]:
+        values["confirmation"], confirmation = _confirmation(tested)
+        caption = "Chosen on one half of the pictures, and measured here on the other."
+        heads = _top_heads(tested, values["chosen"], caption)
+        return Overview(values, [_grid(effect), heads, *confirmation])
+    if values["chosen"]:
+        why = "no probed sample lies in the half of the pictures that did not choose the heads"
+    else:
+        why = f"that takes {fewest_pictures} readable pictures, half to choose and half to test"
+    values["unconfirmed"] = caption = f"Nothing was confirmed: {why}."
+    lowest = np.argsort(effect, axis=None, kind="stable")[:top]
+    heads = _top_heads(records, [divmod(n, effect.shape[1]) for n in lowest.tolist()], caption)
+    return Overview(values, [_grid(effect), heads])
+
+
+def of_sample(record: Record) -> list[Piece]:
+    pieces: list[Piece] = [_grid(record.found["effect"])]
+    if changes := record.found.get("change"):
+        title = f"The first token, {record.found['token']!r}"
+        rows = [list(change) for change in changes.items()]
+        pieces.append(Table(title=title, columns=["heads", CHANGE], rows=rows))
+    return pieces
+
+
+def _grid(effect: Any) -> Grid:
+    return head_grid("Ablating one head", effect, range(len(effect)), CHANGE)
+
+
+def _top_heads(records: Sequence[Record], heads: Sequence[Sequence[int]], caption: str) -> Table:
+    rows: list[list[Any]] = [
+        [layer, head, mean(records, [r.found["effect"][layer][head] for r in records])]
+        for layer, head in heads
+    ]
+    columns = ["layer", "head", CHANGE]
+    return Table(title="Top heads", caption=caption, columns=columns, rows=rows, headline=True)
+
+
+def _confirmation(records: Sequence[Record]) -> tuple[dict[str, Any], list[Piece]]:
+    """The top heads matter if ablating them costs more than ablating as many others."""
+    names = list(records[0].found["change"])
+    changes = {name: np.array([r.found["change"][name] for r in records]) for name in names}
+    means = {name: mean(records, change) for name, change in changes.items()}
+    excess = mean(records, changes["random ablated"] - changes["top ablated"])
+    verdict = statistics.verdict(excess, [record.group for record in records])
+    rows: list[list[Any]] = [["plain", 0.0, accuracy(records, None)]]
+    rows += [[name, means[name], accuracy(records, name)] for name in names]
+    rows.append(["random - top, ablated", excess, None])
+    table = Table(
+        title="On the other pictures",
+        caption=f"n = {len(records)}. The top heads matter more than random ones: {verdict}.",
+        columns=["heads", CHANGE, "accuracy (%)"],
+        rows=rows,
+        headline=True,
+    )
+    bars = Bars(
+        title="Top and random heads",
+        labels=names,
+        values=list(means.values()),
+        x_label="Heads",
+        y_label="Change in log P of the first token",
+    )
+    found = {"verdict": verdict, "n": len(records), "change": {n: means[n].value for n in names}}
+    return found, [table, bars]

@@ -1,0 +1,269 @@
+"""The curves, grids and overlays of a patching run."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from flowbench import (
+    Curves,
+    Estimate,
+    Grid,
+    Overlay,
+    Overview,
+    Piece,
+    Record,
+    Run,
+    Series,
+    Shading,
+    Table,
+    statistics,
+)
+from flowbench_plugins.probes.causal.charts import by_category, head_grid
+
+Floats = NDArray[np.float64]
+N_TOP = 10
+MOST_SHADINGS = 5
+
+
+@dataclass(frozen=True)
+class Views:
+    """The charts show exact values or, in a screening, the estimates, which cover every site."""
+
+    run: Run
+    by: str
+    direction: str
+    method: str
+
+    def overview(self) -> Overview:
+        records = self.run.probed
+        values, pieces = self._heads(records) if self.by == "head" else self._layers(records)
+        if self.method == "attribution":
+            values["agreement"], table = self._agreement(records)
+            pieces.append(table)
+        return Overview(values, [*pieces, _pairs(records)])
+
+    def of_sample(self, record: Record) -> list[Piece]:
+        layers, tables = record.found["layers"], self._tables(record, self._shown)
+        pieces: list[Piece]
+        if self.by == "patch":
+            pieces = [self._overlay(record, tables["patches"])]
+        elif self.by == "head":
+            pieces = [self._grid(name, table, layers) for name, table in tables.items()]
+        else:
+            lines = [Series(name, table.tolist()) for name, table in tables.items()]
+            pieces = [self._curves("Patching", layers, lines)]
+        if self.method == "attribution":
+            pieces.append(self._top_sites(record))
+        return [*pieces, _pair(record)]
+
+    @property
+    def _shown(self) -> str:
+        return "estimated" if self.method == "attribution" else "restored"
+
+    @property
+    def _unit(self) -> str:
+        unit = "Share restored" if self.direction == "restore" else "Share lost"
+        return f"{unit}, estimated" if self.method == "attribution" else unit
+
+    def _tables(self, record: Record, key: str) -> dict[str, Floats]:
+        """By group: [layers], [layers, heads] or [layers, patches]. NaN is a site not patched."""
+        saved = (
+            {"patches": self.run.arrays(record)[key]} if self.by == "patch" else record.found[key]
+        )
+        return {name: np.array(table, dtype=float) for name, table in saved.items()}
+
+    def _lines(self, record: Record) -> dict[str, Floats]:
+        """A value a layer. Samples have different patches, so those are summed up first."""
+        tables = self._tables(record, self._shown)
+        if self.by == "group":
+            return tables
+        table, on_object = tables["patches"], self.run.arrays(record).get("object")
+        lines = {"best patch": table.max(axis=1), "all patches, summed": table.sum(axis=1)}
+        if on_object is not None:
+            lines["object's patches, summed"] = table[:, on_object].sum(axis=1)
+        return lines
+
+    def _layers(self, records: Sequence[Record]) -> tuple[dict[str, Any], list[Piece]]:
+        layers, lines = records[0].found["layers"], {r.id: self._lines(r) for r in records}
+        names = dict.fromkeys(name for own in lines.values() for name in own)
+
+        def pooled_lines(some: Sequence[Record]) -> dict[str, list[Estimate]]:
+            having = {name: [r for r in some if name in lines[r.id]] for name in names}
+            return {
+                name: _pooled(own, [lines[r.id][name] for r in own])
+                for name, own in having.items()
+                if own
+            }
+
+        def curves(title: str, pooled: Mapping[str, list[Estimate]], **more: Any) -> Curves:
+            return self._curves(
+                title, layers, [Series.of(*line) for line in pooled.items()], **more
+            )
+
+        overall, categories = pooled_lines(records), by_category(records)
+        pooled = {category: pooled_lines(own) for category, own in categories.items()}
+        pieces: list[Piece] = [curves("Patching", overall, headline=True)]
+        pieces += [curves(name, own, figure="Patching by category") for name, own in pooled.items()]
+        means = {name: [point.value for point in line] for name, line in overall.items()}
+        values: dict[str, Any] = {"layers": layers, self._shown: means}
+        if len(layers) == 1:
+            rows: list[list[Any]] = [[name, line[0]] for name, line in overall.items()]
+            title, columns = f"Patching in layer {layers[0]}", ["", self._unit.lower()]
+            pieces = [Table(title=title, columns=columns, rows=rows, headline=True)]
+        elif {"image", "last"} <= set(overall):
+            values["handover"] = _handover(layers, overall)
+            rows = [["all", values["handover"], len(records)]]
+            rows += [[c, _handover(layers, pooled[c]), len(own)] for c, own in categories.items()]
+            pieces.append(
+                Table(
+                    title="From the picture to the last row",
+                    caption="The layer from which on patching last does more than patching image.",
+                    columns=["samples", "layer", "n"],
+                    rows=rows,
+                    headline=True,
+                )
+            )
+        return values, pieces
+
+    def _heads(self, records: Sequence[Record]) -> tuple[dict[str, Any], list[Piece]]:
+        layers, tables = records[0].found["layers"], [self._tables(r, self._shown) for r in records]
+        means, rows = {}, list[list[Any]]()
+        for name, first in tables[0].items():
+            pooled = _pooled(records, [own[name].ravel() for own in tables])
+            means[name] = np.reshape([cell.value for cell in pooled], first.shape)
+            for (row, head), cell in zip(np.ndindex(first.shape), pooled, strict=True):
+                rows.append([name, layers[row], head, cell])
+        top = Table(
+            title="Top heads",
+            caption="The largest of many, so on other pictures expect a little less.",
+            columns=["rows", "layer", "head", self._unit.lower()],
+            rows=sorted(rows, key=lambda row: -abs(row[-1].value))[:N_TOP],
+            headline=True,
+        )
+        grids = [self._grid(name, table, layers) for name, table in means.items()]
+        return {"layers": layers, self._shown: means}, [*grids, top]
+
+    def _agreement(self, records: Sequence[Record]) -> tuple[dict[str, float], Table]:
+        """How well the estimates rank the sites that were also patched for real."""
+        from scipy.stats import spearmanr
+
+        measures: dict[str, dict[int, float]] = {}
+        for index, record in enumerate(records):
+            exact, estimated = (
+                np.concatenate([table.ravel() for table in self._tables(record, key).values()])
+                for key in ("restored", "estimated")
+            )
+            is_patched, own = ~np.isnan(exact), {}
+            exact, estimated = exact[is_patched], estimated[is_patched]
+            if len(set(exact)) > 1 and len(set(estimated)) > 1:
+                own["rank correlation"] = spearmanr(exact, estimated).statistic
+            if len(exact):
+                own["mean absolute error"] = np.abs(exact - estimated).mean()
+            if is_patched.all() and len(exact) > N_TOP:
+                top, guessed = (
+                    np.argsort(-np.abs(shares))[:N_TOP] for shares in (exact, estimated)
+                )
+                own[f"share of the top {N_TOP} found"] = np.isin(top, guessed).mean()
+            for name, value in own.items():
+                measures.setdefault(name, {})[index] = value
+        means = {
+            name: statistics.mean(list(found.values()), [records[n].group for n in found])
+            for name, found in measures.items()
+        }
+        table = Table(
+            title="Attribution beside exact patching",
+            caption="Within each sample, over the sites that were patched for real.",
+            columns=["", "mean", "n"],
+            rows=[[name, mean, len(measures[name])] for name, mean in means.items()],
+            headline=True,
+        )
+        return {name: mean.value for name, mean in means.items()}, table
+
+    def _top_sites(self, record: Record) -> Table:
+        layers, estimates = record.found["layers"], self._tables(record, "estimated")
+        rows: list[list[Any]] = []
+        for name, exact in self._tables(record, "restored").items():
+            for place in map(tuple, np.argwhere(~np.isnan(exact)).tolist()):
+                site = f"{name}, {self.by} {place[1]}" if place[1:] else name
+                rows.append([site, layers[place[0]], estimates[name][place], exact[place]])
+        return Table(
+            title="Top sites",
+            columns=["site", "layer", "estimated", "exact"],
+            rows=sorted(rows, key=lambda row: -abs(row[2]))[: 5 * N_TOP],
+        )
+
+    def _overlay(self, record: Record, table: Floats) -> Overlay:
+        """A few of the layers, evenly spread."""
+        layers = record.found["layers"]
+        shown = np.unique(np.linspace(0, len(layers), MOST_SHADINGS, endpoint=False, dtype=int))
+        return Overlay(
+            title=f"{self._unit}, by patch",
+            patches=self.run.arrays(record)["patches"].tolist(),
+            shadings=[Shading(f"layer {layers[row]}", table[row].tolist()) for row in shown],
+        )
+
+    def _curves(self, title: str, layers: list[float], lines: list[Series], **more: Any) -> Curves:
+        return Curves(
+            title=title, x=layers, series=lines, x_label="Layer", y_label=self._unit, **more
+        )
+
+    def _grid(self, name: str, table: Floats, layers: Sequence[int]) -> Grid:
+        return head_grid(f"Patching by head, at {name}", table, layers, self._unit.lower())
+
+
+def _gap(record: Record) -> float:
+    differences = record.found["logit_difference"]
+    return float(differences["sample"] - differences["counterfactual"])
+
+
+def _pooled(records: Sequence[Record], shares: ArrayLike) -> list[Estimate]:
+    """For each column of [samples, columns]: the mean change over the mean gap."""
+    gaps = np.array([_gap(record) for record in records])
+    changes = np.asarray(shares) * gaps[:, None]
+    return statistics.ratios(changes, gaps, [record.group for record in records])
+
+
+def _handover(layers: Sequence[int], lines: Mapping[str, Sequence[Estimate]]) -> int | None:
+    first = None
+    for layer, image, last in zip(layers, lines["image"], lines["last"], strict=True):
+        if last.value <= image.value:
+            first = None
+        elif first is None:
+            first = layer
+    return first
+
+
+def _pairs(records: Sequence[Record]) -> Table:
+    groups = [record.group for record in records]
+    rows: list[list[Any]] = [
+        [side, statistics.mean([r.found["logit_difference"][side] for r in records], groups)]
+        for side in ("sample", "counterfactual")
+    ]
+    rows.append(["gap", statistics.mean([_gap(record) for record in records], groups)])
+    origins = Counter(record.found["counterfactual"] for record in records)
+    caption = f"Counterfactuals: {', '.join(f'{n} {name}' for name, n in origins.items())}."
+    if backwards := sum(_gap(record) < 0 for record in records):
+        caption += f" In {backwards} the gap is negative, and cancels some of the others'."
+    return Table(
+        title="Logit differences",
+        caption=caption,
+        columns=["run", "answer - contrast"],
+        rows=rows,
+        headline=True,
+    )
+
+
+def _pair(record: Record) -> Table:
+    found = record.found
+    return Table(
+        title="Logit differences",
+        caption=f"Counterfactual: {found['counterfactual']}.",
+        columns=["run", f"{found['answer']!r} - {found['contrast']!r}"],
+        rows=[list(side) for side in found["logit_difference"].items()],
+    )
