@@ -1,6 +1,5 @@
 """AIF on POPE, through the runner's worker: pictures read, replies scored, previews made."""
 
-
 from benchmarks import subjects
 from benchmarks.flow import without_onednn
 from benchmarks.timing import Side, race

@@ -16,6 +16,7 @@ from benchmarks import subjects
 from benchmarks.flow import read_prompt, without_onednn
 from benchmarks.timing import Side, race
 from flowbench import At
+from flowbench.engine.onednn import OneDnnLinear
 from flowbench.testing import Literal
 from flowbench_plugins.probes import Heads, Patching
 from flowbench_plugins.probes.causal.counterfactuals import counterfactual_of, fork_of
@@ -50,7 +51,7 @@ def sweep(name, trace, other, fork, repeats, theirs=None, stock=None):
         return read_prompt(other).patched(read_prompt(trace), sites, *fork).reshape(3, -1)
 
     sides = [Side("flowbench", ours), Side("nnsight, fastest exact form", in_nnsight.fastest)]
-    if model.decoder.device.type == "cpu":
+    if isinstance(model.decoder.products, OneDnnLinear):
         sides.append(Side("flowbench on torch's default kernels", without_onednn(model, ours)))
     if theirs:  # it takes a pass a layer, and two more
         scale = (model.depth + 2) / (len(picked) + 2)
@@ -85,6 +86,7 @@ def heads(name, trace, repeats, stock=None):
     """The clean pass is counted, and the vision tower is not."""
     model, probe = trace.model, Heads()
     trace = replace(trace, sample=replace(trace.sample, max_new_tokens=1))
+    model.stop_tokens = set()  # random weights may begin with one
     literal, token = Literal(stock or model, trace.sample), trace.reply.tokens
     literal.attention_implementation = "sdpa"
     plain, picked = literal.logprobs(token)[0], [(2, 1), (model.depth - 2, 3)]

@@ -1,7 +1,7 @@
 """Everything that needs a GPU, in one command: python -m benchmarks.gpu
 
 It runs the engine's tests on CUDA. Then, on random weights of two 7B models' full shapes, it runs
-the conformance checks, and times flow, AIF and decoding beside stock transformers in float16.
+the conformance checks, and times the probes and decoding beside stock transformers in float16.
 """
 
 import argparse
@@ -17,13 +17,15 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from benchmarks import decoding, flow, subjects
+from benchmarks import causal, decoding, flow, subjects
 from benchmarks.aif import plain_replies
 from benchmarks.timing import Side, race
 from flowbench import Media, Sample
 from flowbench.report.terminal import show_pieces
 from flowbench.testing import Literal, check_model, noise_picture, results_table
 from flowbench_plugins.probes import Aif
+from flowbench_plugins.probes.causal.counterfactuals import Fork
+from flowbench_tasks import Pairs
 
 ROOT = Path(__file__).resolve().parents[1]
 REPLY = 2
@@ -35,7 +37,7 @@ def main():
     parser.add_argument("--tiny", action="store_true", help="a rehearsal: tiny models, on the CPU")
     parser.add_argument("--dtype", default="mixed", help="flowbench's; default: %(default)s")
     parser.add_argument("--skip-tests", action="store_true")
-    parser.add_argument("--nnsight", action="store_true", help="time its flow sweep too")
+    parser.add_argument("--nnsight", action="store_true", help="time its flow and patching too")
     options = parser.parse_args()
     if not options.tiny and not torch.cuda.is_available():
         parser.error("torch sees no GPU. --tiny rehearses the command without one.")
@@ -77,6 +79,12 @@ def timings(name, model, stock, tiny, peers):
     [trace] = model.variant().trace([replace(subjects.CAT, prompt="Describe.")])
     # As in a run, which looks for changed weights only at its start.
     yield flow.sweep(name, trace, 16, 9, repeats if tiny else 5, peers=peers, stock=stock)
+    pair = replace(next(Pairs().samples(None)), prompt="What color is it?")
+    own, other = trace.model.trace([pair, replace(pair, media=pair.counterfactual)])
+    if peers:
+        yield causal.sweep(name, own, other, Fork([5], 9), repeats, stock=stock)
+    yield causal.heads(name, own, repeats, stock)
+    del trace, own, other
     for pictures, each in ((2, 3), (3, 1)) if tiny else ((28, 18), (96, 1)):
         yield aif(name, model, stock, pictures, each, repeats)
     for batch in (1, 32):

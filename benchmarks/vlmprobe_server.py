@@ -4,10 +4,12 @@ import json
 import sys
 
 import torch
-from transformers import AutoModelForImageTextToText
-from vlmprobe import Prober, TokenMargin
 
 if __name__ == "__main__":
+    sys.modules["kernels"] = None  # that of our environment is too new for its transformers
+    from transformers import AutoModelForImageTextToText
+    from vlmprobe import Prober, TokenMargin
+
     job = torch.load(sys.argv[1])
     model = AutoModelForImageTextToText.from_pretrained(job["model"], dtype=torch.float32)
     prober = Prober(model.to(job["device"]).eval())

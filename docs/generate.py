@@ -20,7 +20,7 @@ Generated from the code by `make docs`. `flowbench list NAME` prints the same, a
 """
 INTERNAL = {
     "Trace": "scene prefix prefill state branch binder n_cross_keys keys",
-    "Model": "state require_current refusing_samples read remember checked",
+    "Model": "state checked_once require_current refusing_samples read remember checked",
     "Group": "key holds require_same_prompt row_slots singles_out_last prompt",
     "Feed": "text text_start host_blocks text_position next_position streams first_rows "
     "followed_by",

@@ -177,15 +177,15 @@ def agrees_on_injection(model, sample, literal, only=None):
     trace, finding = run(Injection(), model, sample, [sample, other])
     tokens, injected = trace.tokens_of(sample.references[0]), finding.values["injected"]
     elsewhere = injected["wrong name and position"].removeprefix("bicycle ")
-    assert elsewhere != "in the middle" and injected == {
+    assert elsewhere != "middle" and injected == {
         "right name": "cat",
         "wrong name": "bicycle",
-        "right name and position": "cat in the middle",
+        "right name and position": "cat middle",
         "wrong name and position": f"bicycle {elsewhere}",
-        "right name and action": "cat that was held",
-        "wrong name and action": "bicycle that was put down",
-        "right name, position and action": "cat in the middle that was held",
-        "wrong name, position and action": f"bicycle {elsewhere} that was put down",
+        "right name and action": "cat held",
+        "wrong name and action": "bicycle put down",
+        "right name, position and action": "cat middle held",
+        "wrong name, position and action": f"bicycle {elsewhere} put down",
     }
     vectors = {condition: [name_embedding(model, words)] for condition, words in injected.items()}
     vectors["ablated"] = [stream.mean(0) for stream in stock_features(trace, literal)]

@@ -19,7 +19,7 @@ def test_the_gpu_command_runs_at_a_tiny_size_with_no_data_video_or_lmms_eval():
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count("4 of 4 passed") == 2 and "4 passed in" in done.stdout
-    for title in ("Flow sweep", "AIF", "Decoding"):
+    for title in ("Flow sweep", "heads", "AIF", "Decoding"):
         assert all(
             f"{title}, a tiny {name}" in done.stdout for name in ("LLaVA-1.5-7B", "Qwen2.5-VL-7B")
         )

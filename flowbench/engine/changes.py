@@ -151,11 +151,11 @@ class Writing(Change):
         return _first_member(self.rows, 0)
 
     def key(self, layer: int) -> Hashable:
-        return self.site, self.rows.key, self.action(layer)
+        return self.site, self.rows.key, self.heads, self.action(layer)
 
     def action(self, layer: int) -> Hashable:
-        """Equal for writes that do the same to a row, whichever rows they take."""
-        return self.heads, self.keep, self.value_key, self.value_of_layer[layer]
+        """Equal for writes that do the same, whichever rows and single heads they take."""
+        return self.heads is None, self.keep, self.value_key, self.value_of_layer[layer]
 
 
 @dataclass(frozen=True, eq=False)

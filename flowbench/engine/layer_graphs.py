@@ -46,7 +46,8 @@ class LayerGraphs:
 
     def refresh(self) -> None:
         """Forget the graphs if they are no longer what the layers would do."""
-        outline = tuple(_outline(part) for layer in self._layers for part in layer.modules())
+        layers = self._layers if self._device.type == "cuda" else ()
+        outline = tuple(_outline(part) for layer in layers for part in layer.modules())
         if outline != self._outline:
             self._outline = outline
             self.forget()

@@ -70,17 +70,20 @@ class Sites:
             rows = self._rows.members(branch, change.rows)
             sources = np.zeros_like(rows)
             if change.value_rows is not None:
-                sources = change.value_rows.find(self._rows.labels(branch, change.rows.length))[
-                    rows
-                ]
-            entries.append(np.stack([np.full_like(rows, branch), rows, sources])[:, sources >= 0])
-        branches, at, value_rows = upload(np.hstack(entries), values.device)
-        value = change.value[change.value_of_layer[self._layer]].to(values)[value_rows]
+                labels = self._rows.labels(branch, change.rows.length)
+                sources = change.value_rows.find(labels)[rows]
+            places = np.stack([np.full_like(rows, branch), rows, sources])[:, sources >= 0]
+            own_heads = change.heads or (0,)
+            of_places = np.repeat(own_heads, places.shape[1])
+            entries.append(np.vstack([np.tile(places, len(own_heads)), of_places]))
+        branches, at, value_rows, heads = upload(np.hstack(entries), values.device)
+        value = change.value[change.value_of_layer[self._layer]].to(values)
         index: tuple[Tensor, ...] = branches, at
-        if change.heads is not None:
-            heads = upload(change.heads, values.device)
-            index = branches[:, None], at[:, None], heads
-            value = value[:, heads] if value.shape[1] > 1 else value
+        if change.heads is None:
+            value = value[value_rows]
+        else:
+            index = branches, at, heads
+            value = value.expand(-1, values.shape[2], -1)[value_rows, heads]
         values[index] = change.keep * values[index] + value if change.keep else value
 
 

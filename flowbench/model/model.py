@@ -119,6 +119,16 @@ class Model:
             self.decoder.graphs.refresh()
         return self._state
 
+    @contextmanager
+    def checked_once(self) -> Iterator[None]:
+        """For one call that makes many: the weights are read at its start, and not again."""
+        self.state()
+        watches, self._watches = self._watches, False
+        try:
+            yield
+        finally:
+            self._watches = watches
+
     def require_current(self, *traces: Trace) -> None:
         """Refuse traces whose keys are another model's, or this one's before a change."""
         state = self.state()

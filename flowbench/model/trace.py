@@ -236,13 +236,15 @@ class Trace(Shown):
         self, source: Trace, sites: Sequence[At], tokens: Sequence[int], contrast: int
     ) -> Floats:
         """[sites]: the logit difference with each site, in turn, set to what `source` has there."""
-        return patching.patched(self, source, sites, self._answer(tokens), contrast)
+        with self.model.checked_once():
+            return patching.patched(self, source, sites, self._answer(tokens), contrast)
 
     def attribution(self, source: Trace, at: At, tokens: Sequence[int], contrast: int) -> Values:
         """A linear estimate of how far `patched` would move the logit difference, for each layer
         and row, and at "head" for each head: `(source's values - these) · gradient`."""
         [contrast] = self.model.checked([contrast])
-        return patching.attribution(self, source, at, self._answer(tokens), contrast)
+        with self.model.checked_once():
+            return patching.attribution(self, source, at, self._answer(tokens), contrast)
 
     def divergence(self, other: Trace, tokens: Sequence[int]) -> Floats:
         """[tokens]: KL(this || other) of the next token, at each position of a reply."""

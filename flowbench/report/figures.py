@@ -30,6 +30,8 @@ FEW_POINTS = 8
 """A line with no more points than this shows each of them."""
 GRID_ROW_INCHES = 0.14
 """The height that keeps the labels of a grid's rows apart."""
+MOST_NUMBERS = 20
+"""So many numbered columns of a grid are labelled."""
 Chart = Curves | Bars | Grid
 
 
@@ -104,7 +106,10 @@ def _grid(axes: Any, piece: Grid) -> None:
         dark = sum(image.to_rgba(value)[:3]) < 1.5
         text = piece.text[row][column] if piece.text else cell_text(piece.values[row][column])
         axes.text(column, row, text, ha="center", va="center", color="white" if dark else "black")
-    axes.set_xticks(range(len(piece.columns)), [name.replace(" ", "\n") for name in piece.columns])
+    are_numbers = all(name.isdigit() for name in piece.columns)
+    step = math.ceil(len(piece.columns) / MOST_NUMBERS) if are_numbers else 1
+    labels = [name.replace(" ", "\n") for name in piece.columns]
+    axes.set_xticks(range(0, len(labels), step), labels[::step])
     axes.set_yticks(range(len(piece.rows)), piece.rows)
     axes.set(xlabel=piece.column_label, ylabel=piece.row_label)
     axes.figure.colorbar(image, label=piece.unit)

@@ -13,9 +13,9 @@ from flowbench import Sample
 
 Label = Literal["name", "position", "action", "both"]
 POSITIONS = (
-    ("at the top left", "at the top", "at the top right"),
-    ("on the left", "in the middle", "on the right"),
-    ("at the bottom left", "at the bottom", "at the bottom right"),
+    ("top left", "top", "top right"),
+    ("left", "middle", "right"),
+    ("bottom left", "bottom", "bottom right"),
 )
 SPARE_NAMES, SPARE_ACTIONS = ("lamp", "horse", "guitar"), ("thrown", "washed", "opened")
 """For a task in which all samples have the same."""
@@ -30,10 +30,13 @@ class Description(NamedTuple):
     action: str | None
 
     def words(self, label: Label) -> str | None:
-        """Such as "cup on the left that was put down". None if it lacks the action."""
+        """Such as "cup left put down". None if it lacks the action.
+
+        Their embeddings are averaged, so each filler word would dilute the name.
+        """
         words = f"{self.name} {self.position}" if label in ("position", "both") else self.name
         if label in ("action", "both"):
-            return self.action and f"{words} that was {self.action}"
+            return self.action and f"{words} {self.action}"
         return words
 
 
