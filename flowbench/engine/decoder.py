@@ -121,7 +121,9 @@ def guarded(
 class Decoder:
     """A model's language layers and output head."""
 
-    def __init__(self, model: Any, cross_layers: Collection[int], budget: Budget) -> None:
+    def __init__(
+        self, model: Any, cross_layers: Collection[int], budget: Budget, *, packs_windows: bool
+    ) -> None:
         self.model, self.budget = model, budget
         self.stock = model.get_decoder()
         self.layers = list(self.stock.layers)
@@ -152,7 +154,7 @@ class Decoder:
         """The size of one row's queries in all layers."""
         self.row_bytes: int = 4 * (3 * config.intermediate_size + 8 * config.hidden_size)
         """The size of one row's working tensors in a layer."""
-        self._packing = packing_configs(model)
+        self._packing = packing_configs(model) if packs_windows else []
         self.graphs = LayerGraphs(self.layers, self.device)
         self.kinds = self._layer_kinds(cross_layers)
 

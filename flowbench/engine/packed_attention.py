@@ -1,7 +1,7 @@
 """Attention for vision towers that pack many pictures and windows into one sequence.
 
-Stock transformers makes one call for each window in each layer, about 850 for a photo in
-Qwen2.5-VL. Here all windows of one length are a batch.
+Stock transformers makes one call for each window in each layer, which can be 850 for a photo.
+Here all windows of one length are a batch.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,13 +22,9 @@ NAME = "flowbench_packed_flash"
 
 
 def packing_configs(model: Any) -> list[Any]:
-    """The settings of the model's towers that pack their windows as Qwen's do."""
-    configs = {
-        id(part.config): part.config
-        for part in model.modules()
-        if type(part).__module__.startswith("transformers.models.qwen")
-        and type(part).__name__.endswith("VisionAttention")
-    }
+    """The settings of the model's vision towers."""
+    towers = (part for part in model.modules() if type(part).__name__.endswith("VisionAttention"))
+    configs = {id(part.config): part.config for part in towers}
     return list(configs.values())
 
 

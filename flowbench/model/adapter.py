@@ -58,6 +58,8 @@ class Adapter(Plugin):
     """What the family cannot do, and why."""
     batches_pictures: ClassVar[bool] = False
     """Whether several prompts' tensors, joined on their first axis, are a batch for the model."""
+    packs_windows: ClassVar[bool] = False
+    """Whether the tower's `...VisionAttention` hands its windows to flash attention in one call."""
 
     revision: str | None = None
     """The checkpoint's branch, tag or commit on the hub."""

@@ -50,7 +50,8 @@ class Model:
         self.seed = 0
         self._refusal: str | None = None
         try:
-            self.decoder = Decoder(module, self.cross_layers, Budget.of(module, memory))
+            budget, packs = Budget.of(module, memory), self.adapter.packs_windows
+            self.decoder = Decoder(module, self.cross_layers, budget, packs_windows=packs)
             load_check.check_against_stock(self.decoder, self.tokens(load_check.TEXT))
         except Unsupported as reason:
             raise UsageError(

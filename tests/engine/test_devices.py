@@ -9,11 +9,12 @@ from devices import gpu_model
 from flowbench.host.registry import registry
 from flowbench.testing import check_model
 from pretend_gpus import PretendGpus
-from support import PICTURE, TWO_PICTURES
+from support import PICTURE, TWO_PICTURES, VIDEO
 from tiny_models import FAMILIES
 
 OPTIONS = {
     "aif": {"controls": "pruning,no_picture", "maps": True},
+    "patching": {"min_gap": 1e-4, "method": "attribution"},
     "flow": {"window": 3},
     "knockout": {"flows": "object->last", "layers": [(1, 4)], "heads": [0]},
 }
@@ -26,9 +27,11 @@ def findings(model):
     for entry in registry().probes.entries:
         probe = entry.plugin.configure(OPTIONS.get(entry.plugin.name, {}))
         if not set(probe.needs) & set(model.adapter.lacks):
-            _, finding = definitions.run(probe, model, PICTURE, [PICTURE, TWO_PICTURES])
+            sample = VIDEO if probe.name in ("amplify", "frame_order") else PICTURE
+            _, finding = definitions.run(probe, model, sample, [PICTURE, TWO_PICTURES])
             answers = [one for one in (finding.answer, *finding.conditions.values()) if one]
-            texts += [reply.text for reply in model.replies(answers)]
+            model.replies([answer for answer in answers if hasattr(answer, "reply")])
+            texts += [getattr(answer, "reply", answer).text for answer in answers]
             for name, array in finding.arrays.items():
                 (top_tokens if name == "top" else numbers).extend(array.ravel().tolist())
     return texts, np.array(numbers), np.array(top_tokens)

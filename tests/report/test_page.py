@@ -74,8 +74,14 @@ def assert_drawn(page, view):
 
 
 @pytest.mark.parametrize("plugin", [*registry().probes.names, "blind"])
-def test_each_probes_page_draws(visit, run_of, plugin):
-    run = run_of(plugin, load=[ROOT / "examples/blind.py"])
+def test_each_probes_page_draws(visit, run_of, plugin, tmp_path):
+    data, n_frames = None, 1
+    if plugin in ("amplify", "frame_order"):
+        frames = [noise_picture(64, 48, n).load().frames[0] for n in range(n_frames := 3)]
+        row = {"video": write_video(tmp_path / "v.mp4", frames).name, "answer": "yes"}
+        data = write_lines(tmp_path / "q.jsonl", [row | {"question": q} for q in "ABCD"])
+    options = {"min_gap": 1e-4} if plugin == "patching" else {}
+    run = run_of(plugin, data, load=[ROOT / "examples/blind.py"], plugin_options=options)
     assert run.summary.notes == [] and run.summary.n_probed == 4
     page = visit(run.folder / "report.html")
     for piece in run.summary.pieces:
@@ -85,7 +91,7 @@ def test_each_probes_page_draws(visit, run_of, plugin):
     )
     assert_drawn(page, "#overview")
     page.click("#to-samples")
-    expect(page.locator("#detail canvas")).to_have_count(1)
+    expect(page.locator("#detail canvas")).to_have_count(n_frames)
     expect(page.locator("#detail")).not_to_contain_text("could not draw")
     assert_drawn(page, "#detail")
 

@@ -11,6 +11,7 @@ class Qwen25VL(Adapter):
     name = "qwen2_5_vl"
     model_types: ClassVar[tuple[str, ...]] = ("qwen2_5_vl",)
     batches_pictures = True
+    packs_windows = True
 
     min_pixels: PositiveInt | None = None
     """Smaller pictures are scaled up to this area."""
