@@ -69,6 +69,7 @@ class PretendGpus(TorchFunctionMode):
             torch.cuda,
             synchronize=lambda device: self.waits.append("synchronize"),
             get_device_properties=lambda device: SimpleNamespace(total_memory=2**33),
+            mem_get_info=lambda device: (2**32, 2**33),
             CUDAGraph=PretendGraph,
             Stream=lambda device: None,
             stream=lambda stream: RecordingStream(),

@@ -8,11 +8,15 @@ from functools import cache
 import torch
 from torch.cuda import CUDAGraph
 
+SPARE_BYTES = 2**30
+"""With less free, torch's cache is emptied before a recording, during which it cannot be."""
+
 
 class Recorder:
     """A device's graphs share their working memory, so a graph's results must be copied out."""
 
     def __init__(self, device: torch.device) -> None:
+        self._device = device
         self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
         self._first: CUDAGraph | None = None
         """Kept for good: torch frees the memory with its last graph, but cuBLAS may use it."""
@@ -37,6 +41,8 @@ class Recorder:
             end()
             begin()
 
+        if torch.cuda.mem_get_info(self._device)[0] < SPARE_BYTES:
+            torch.cuda.empty_cache()
         with _no_collection(), torch.cuda.stream(self._stream):
             with torch.inference_mode(False):  # torch's random state must stay writable
                 begin()

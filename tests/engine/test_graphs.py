@@ -88,6 +88,18 @@ def test_a_second_sweep_runs_no_layers_code_and_gives_the_same_bits(tiny_folder,
     assert plain_runs.call_count == 0
 
 
+@pytest.mark.parametrize(("free", "empties"), [(2**20, True), (2**32, False)])
+def test_on_a_full_gpu_torchs_cache_is_emptied_before_a_recording(tiny_folder, free, empties):
+    with (
+        gpu_model(tiny_folder("llava")) as (model, _),
+        patch.object(torch.cuda, "mem_get_info", return_value=(free, 2**33)),
+        patch.object(torch.cuda, "empty_cache") as emptying,
+    ):
+        model.forget()
+        model.trace([PICTURE])
+    assert emptying.called == empties
+
+
 def halve_by_hook(mlp, monkeypatch):
     mlp.register_forward_hook(lambda module, given, output: output / 2)
 

@@ -77,7 +77,8 @@ def assert_drawn(page, view):
 def test_each_probes_page_draws(visit, run_of, plugin, tmp_path):
     data, n_frames = None, 1
     if plugin in ("amplify", "frame_order"):
-        frames = [noise_picture(64, 48, n).load().frames[0] for n in range(n_frames := 3)]
+        n_frames = 3
+        frames = [noise_picture(64, 48, n).load().frames[0] for n in range(n_frames)]
         row = {"video": write_video(tmp_path / "v.mp4", frames).name, "answer": "yes"}
         data = write_lines(tmp_path / "q.jsonl", [row | {"question": q} for q in "ABCD"])
     options = {"min_gap": 1e-4} if plugin == "patching" else {}

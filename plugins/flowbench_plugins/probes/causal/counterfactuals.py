@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw
 
 import flowbench
 from flowbench import Clip, Media, NotApplicable, Region
+from flowbench_plugins.probes.circuits.setup import right_answer
 
 GREY = (128, 128, 128)
 OPPOSITES = {"yes": "no", "no": "yes", "true": "false", "false": "true"}
@@ -50,7 +51,8 @@ def counterfactual_of(trace: flowbench.Trace) -> tuple[flowbench.Trace, str]:
 
 def fork_of(trace: flowbench.Trace, counterfactual: flowbench.Trace) -> Fork:
     """A contrast is capitalised if its answer is. Of several, the counterfactual's likeliest."""
-    answer, is_capitalised = _answer(trace)
+    answer = right_answer(trace)
+    is_capitalised = trace.model.spell(answer).lstrip()[:1].isupper()
     contrasts = [
         trace.tokens_of(_capitalised(text) if is_capitalised else text)
         for text in _contrasts(trace, answer)
@@ -60,20 +62,6 @@ def fork_of(trace: flowbench.Trace, counterfactual: flowbench.Trace) -> Fork:
     if fork := _fork(answer, _likeliest(counterfactual, contrasts)):
         return fork
     raise NotApplicable("The answer begins the contrast, or the contrast the answer.")
-
-
-def _answer(trace: flowbench.Trace) -> tuple[list[int], bool]:
-    """The likeliest reference, as written or capitalised, or else the reply; and if it is so."""
-    forms = {
-        tuple(trace.tokens_of(form)): form
-        for text in trace.sample.references
-        for form in (text, _capitalised(text))
-        if text
-    } or {trace.reply.tokens: trace.reply.text}
-    tokens = _likeliest(trace, list(forms))
-    if not tokens:
-        raise NotApplicable("The sample has no reference, and the reply is empty.")
-    return tokens, forms[tuple(tokens)][:1].isupper()
 
 
 def _contrasts(trace: flowbench.Trace, answer: Sequence[int]) -> list[str]:
