@@ -172,12 +172,13 @@ def agrees_on_amplify(model, video, literal, layers, atol=1e-4):
         ratio = np.nan_to_num(on_video / (on_video + on_question))
         shares = np.nan_to_num(on_patches / on_video[..., None])
     times = trace.patches.frames.mean(1)
-    spread = np.sqrt((shares * (times - (shares @ times)[..., None]) ** 2).sum(-1))
+    spread = np.sqrt((shares * (times - (shares @ times)[..., None]) ** 2).sum(-1)).round(9)
     np.testing.assert_allclose(finding.arrays["ratio"], ratio, atol=atol)
     np.testing.assert_allclose(finding.arrays["spread"], spread, atol=10 * atol)
     temporal = (ratio > np.median(ratio)) & (spread > np.median(spread))
     assert (finding.arrays["temporal"] == temporal).all()
-    assert finding.arrays["random"].sum() == temporal.sum() > 0
+    assert finding.arrays["random"].sum() == temporal.sum()
+    assert temporal.any() or not spread.any()
 
     for key, edited in (
         ("temporal", finding.answer),

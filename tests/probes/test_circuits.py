@@ -71,6 +71,11 @@ def test_amplifys_window_scales_with_the_depth_and_a_picture_has_no_temporal_hea
         Amplify().run(picture)
 
 
+def test_no_head_is_temporal_if_a_sliding_window_hides_all_frames_but_one(tiny):
+    finding = Amplify().run(tiny("llava_next").trace([VIDEO])[0])
+    assert finding.values["heads"] == 0 and not finding.arrays["spread"].any()
+
+
 def test_the_video_probes_have_their_tables_and_amplify_can_be_swept(cli, tiny_folder, tmp_path):
     write_video(tmp_path / "v.mp4", [noise_picture(64, 48, n).load().frames[0] for n in range(4)])
     row = {"video": "v.mp4", "question": "Which object was taken by the person?", "answer": "cup"}

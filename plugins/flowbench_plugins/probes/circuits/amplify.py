@@ -129,6 +129,7 @@ def frame_attention(trace: flowbench.Trace, layers: Sequence[int]) -> tuple[Floa
     shares = on_patches / np.maximum(on_video, least)[..., None]
     centre = shares @ times
     spread = np.sqrt((shares * (times - centre[..., None]) ** 2).sum(axis=-1))
+    spread[spread < 1e-9] = 0  # of a head that sees one frame, rounding leaves a trace
     return on_video / np.maximum(weights.sum(axis=-1), least), centre, spread
 
 
