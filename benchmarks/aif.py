@@ -11,8 +11,8 @@ from flowbench_plugins.probes import Aif, Baseline
 from flowbench_tasks import Pope
 
 
-def plain_replies(model, probe, samples, **settings):
-    settings = Settings(plugin=probe.name, task="pope", model="", **settings)
+def plain_replies(model, probe, samples):
+    settings = Settings(plugin=probe.name, task="pope", model="")
     job = Job(settings, probe, Pope(), model.checkpoint, samples)
     records = [result.record for result in run_samples(job, model, samples)]
     if failed := [record.error for record in records if record.error]:

@@ -87,6 +87,11 @@ class Sample:
             )
 
     @property
+    def cluster(self) -> str:
+        """Equal for samples that an interval does not treat as independent."""
+        return self.group or "\n".join(media.key for media in self.media) or self.id
+
+    @property
     def bare_question(self) -> str:
         return self.question or self.prompt.strip().partition("\n")[0]
 

@@ -33,14 +33,13 @@ class Result:
 
 
 def new_record(sample: Sample, **fields: Any) -> Record:
-    keys = "\n".join(media.key for media in sample.media)
     return Record(
         id=sample.id,
         prompt=sample.prompt,
         references=list(sample.references),
         choices=list(sample.choices),
         category=sample.category,
-        group=_digest(sample.group or keys or sample.id),
+        group=_digest(sample.cluster),
         regions=list(sample.regions),
         **fields,
     )

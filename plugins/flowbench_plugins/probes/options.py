@@ -69,6 +69,11 @@ Layers = Annotated[
 GroupNames = Annotated[Several[Annotated[str, AfterValidator(_check_group)]], Field(min_length=1)]
 
 
+def window_around(layer: int, size: int) -> range:
+    """So many layers with this one in the middle. An edit leaves out those that the model lacks."""
+    return range(max(layer - size // 2, 0), layer + size // 2 + 1)
+
+
 def is_empty(group: Group) -> bool:
     return not (len(group.positions) or len(group.cross) or group.answer or group.last)
 

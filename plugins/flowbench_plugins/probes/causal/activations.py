@@ -30,6 +30,7 @@ from flowbench import (
     Values,
 )
 from flowbench_plugins.probes.causal import linear_probe
+from flowbench_plugins.probes.circuits.setup import plain_text
 from flowbench_plugins.probes.options import GroupNames, Layers, check_below, is_empty
 
 
@@ -125,7 +126,7 @@ class Activations(Probe):
             "reply": record.reading or record.prediction,
             "correct": None if record.correct is None else str(record.correct),
         }
-        return (labels[str(self.target)] or "").strip().rstrip(".").casefold()
+        return plain_text(labels[str(self.target)] or "")
 
 
 def _members(chunk: Values, group: Group) -> NDArray[np.intp]:

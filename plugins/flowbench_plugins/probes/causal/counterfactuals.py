@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 
 import flowbench
 from flowbench import Clip, Media, NotApplicable, Region
-from flowbench_plugins.probes.circuits.setup import right_answer
+from flowbench_plugins.probes.circuits.setup import capitalised, plain_text, right_answer
 
 GREY = (128, 128, 128)
 OPPOSITES = {"yes": "no", "no": "yes", "true": "false", "false": "true"}
@@ -54,7 +54,7 @@ def fork_of(trace: flowbench.Trace, counterfactual: flowbench.Trace) -> Fork:
     answer = right_answer(trace)
     is_capitalised = trace.model.spell(answer).lstrip()[:1].isupper()
     contrasts = [
-        trace.tokens_of(_capitalised(text) if is_capitalised else text)
+        trace.tokens_of(capitalised(text) if is_capitalised else text)
         for text in _contrasts(trace, answer)
     ]
     if not contrasts:
@@ -69,21 +69,23 @@ def _contrasts(trace: flowbench.Trace, answer: Sequence[int]) -> list[str]:
     sample = trace.sample
     if sample.contrast:
         return [sample.contrast]
-    right = {_plain(text) for text in (*sample.references, trace.model.spell(answer))}
+    right = {plain_text(text) for text in (*sample.references, trace.model.spell(answer))}
     letters = [
         letter for letter, text in zip(ascii_uppercase, sample.choices, strict=False) if text
     ]
     opposites = [OPPOSITES[text] for text in sorted(right) if text in OPPOSITES]
-    return [text for text in sample.candidates or letters or opposites if _plain(text) not in right]
+    return [
+        text for text in sample.candidates or letters or opposites if plain_text(text) not in right
+    ]
 
 
 def _fork_of_own_choice(counterfactual: flowbench.Trace, answer: list[int]) -> Fork:
     """The counterfactual's reply or, if that is right too, its likeliest other first token."""
     model, reply = counterfactual.model, counterfactual.reply
-    right = [_plain(text) for text in (*counterfactual.sample.references, model.spell(answer))]
+    right = [plain_text(text) for text in (*counterfactual.sample.references, model.spell(answer))]
 
     def is_other(tokens: Sequence[int]) -> bool:
-        text = _plain(model.spell(tokens))
+        text = plain_text(model.spell(tokens))
         return not any(one.startswith(text) or text.startswith(one) for one in right if one)
 
     fork = _fork(answer, reply.tokens)
@@ -106,14 +108,6 @@ def _likeliest(trace: flowbench.Trace, replies: Sequence[Sequence[int]]) -> list
     if len(replies) == 1:
         return list(replies[0])
     return list(max(replies, key=lambda tokens: trace.logprobs(tokens).sum()))
-
-
-def _capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]
-
-
-def _plain(text: str) -> str:
-    return text.strip().rstrip(".").casefold()
 
 
 def _with_boxes_blanked(trace: flowbench.Trace) -> tuple[Media, ...]:

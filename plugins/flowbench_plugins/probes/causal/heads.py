@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice, zip_longest
@@ -55,7 +55,7 @@ class Heads(Probe):
     """[layers, heads, width]"""
     _chosen: NDArray[np.intp] | None = None
     """Indices into the flattened [layers, heads]. None if there are too few pictures."""
-    _choosing_pictures: set[Hashable]
+    _choosing_pictures: set[str]
 
     @property
     def label(self) -> str:
@@ -70,7 +70,7 @@ class Heads(Probe):
     def prepare(self, model: flowbench.Model, samples: Sequence[Sample], seed: int) -> None:
         by_picture = defaultdict(list)
         for sample in samples:
-            by_picture[_picture(sample)].append(sample)
+            by_picture[sample.cluster].append(sample)
         pictures = list(by_picture)
         random.Random(seed).shuffle(pictures)
         can_confirm = len(pictures) >= FEWEST_PICTURES
@@ -99,7 +99,7 @@ class Heads(Probe):
         if self._chosen is None:
             return Finding(values)
         values["chosen"] = _as_pairs(self._chosen, trace.model)
-        if _picture(trace.sample) in self._choosing_pictures:
+        if trace.sample.cluster in self._choosing_pictures:
             return Finding(values)
 
         others = np.setdiff1d(np.arange(effect.size), self._chosen)
@@ -139,11 +139,6 @@ def _output(layer: int, head: int) -> At:
 def _as_pairs(heads: NDArray[np.intp], model: flowbench.Model) -> list[tuple[int, int]]:
     """The layer and the head of each."""
     return [divmod(index, model.heads) for index in heads.tolist()]
-
-
-def _picture(sample: Sample) -> Hashable:
-    """Equal for the samples that an interval treats as one cluster."""
-    return sample.group or tuple(media.key for media in sample.media) or sample.id
 
 
 def _traces(model: flowbench.Model, samples: Sequence[Sample]) -> Iterator[flowbench.Trace]:

@@ -26,7 +26,13 @@ from flowbench import (
 )
 from flowbench_plugins.probes.causal import patching_views
 from flowbench_plugins.probes.causal.counterfactuals import Fork, counterfactual_of, fork_of
-from flowbench_plugins.probes.options import GroupNames, Layers, check_below, is_empty
+from flowbench_plugins.probes.options import (
+    GroupNames,
+    Layers,
+    check_below,
+    is_empty,
+    window_around,
+)
 
 Floats = NDArray[np.float64]
 
@@ -114,7 +120,7 @@ class Patching(Probe):
             chosen = ranked if self.top == "all" else ranked[: self.top]
         if len(chosen):
             places = zip(*np.divmod(chosen, len(columns)), strict=True)
-            sites = [self._at(layers[row], columns[n], trace.model.depth) for row, n in places]
+            sites = [self._at(layers[row], columns[n]) for row, n in places]
             differences = receiver.patched(source, sites, *fork).astype(float)
             shares["restored"].flat[chosen] = (differences - start) / (end - start)
 
@@ -164,9 +170,8 @@ class Patching(Probe):
         heads = range(trace.model.heads) if self.by == "head" else [None]
         return [Column(group, head) for group in groups.values() for head in heads]
 
-    def _at(self, layer: int, column: Column, depth: int) -> At:
-        window = range(max(layer - self.window // 2, 0), min(layer + self.window // 2 + 1, depth))
-        return At(self._site, column.rows, window, column.head)
+    def _at(self, layer: int, column: Column) -> At:
+        return At(self._site, column.rows, window_around(layer, self.window), column.head)
 
     def _estimates(
         self,

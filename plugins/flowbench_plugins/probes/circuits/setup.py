@@ -55,13 +55,20 @@ def right_answer(trace: flowbench.Trace) -> list[int]:
     A sample without a reference takes the model's own reply.
     """
     references = trace.sample.references
-    forms = dict.fromkeys(
-        form for text in references for form in (text, text[:1].upper() + text[1:])
-    )
+    forms = dict.fromkeys(form for text in references for form in (text, capitalised(text)))
     spelt = [trace.tokens_of(form) for form in forms if form] or [list(trace.reply.tokens)]
     if not spelt[0]:
         raise NotApplicable("The sample has no reference, and the reply is empty.")
     return spelt[0] if len(spelt) == 1 else max(spelt, key=lambda ids: trace.logprobs(ids).sum())
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def plain_text(text: str) -> str:
+    """An answer without its case and full stop."""
+    return text.strip().rstrip(".").casefold()
 
 
 def probability(trace: flowbench.Trace, answer: Sequence[int]) -> float:

@@ -12,7 +12,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 import flowbench
 from flowbench import Cut, Finding, NotApplicable, Overview, Piece, Probe, Record, Run
 from flowbench_plugins.probes.flow.views import FlowViews, change
-from flowbench_plugins.probes.options import Flows, Several
+from flowbench_plugins.probes.options import Flows, Several, window_around
 
 
 class Flow(Probe):
@@ -35,7 +35,7 @@ class Flow(Probe):
         tokens, depth = self._tokens(trace), trace.model.depth
         flows = [trace.flow(flow) for flow in self.flows]
         edits = [
-            [Cut(source, target, range(max(layer - k // 2, 0), layer + k // 2 + 1))]
+            [Cut(source, target, window_around(layer, k))]
             for k in self.window
             for source, target in flows
             for layer in range(depth)
