@@ -5,7 +5,7 @@ any batch and any edit that has about so many rows in all.
 """
 
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -67,9 +67,7 @@ class LayerGraphs:
         parts = self._parts[layer]
         if not parts or self.paused or torch.is_grad_enabled() or torch.is_autocast_enabled():
             return False
-        tables = [torch_modules._global_forward_hooks, torch_modules._global_forward_pre_hooks]
-        tables += [t for part in parts for t in (part._forward_hooks, part._forward_pre_hooks) if t]
-        return all(_is_stock(hook) for table in tables for hook in table.values())
+        return not has_hooks(parts)
 
     def run(
         self,
@@ -163,6 +161,13 @@ class LayerGraphs:
                     self._buffers[kind] = torch.zeros(whole, dtype=dtype, device=self._device)
                 self._views[name, shape] = self._buffers[kind][: n_branches * n_rows].view(shape)
         return self._views[name, shape]
+
+
+def has_hooks(parts: Iterable[nn.Module]) -> bool:
+    """Whether running these modules calls a hook other than transformers' own."""
+    tables = [torch_modules._global_forward_hooks, torch_modules._global_forward_pre_hooks]
+    tables += [t for part in parts for t in (part._forward_hooks, part._forward_pre_hooks) if t]
+    return not all(_is_stock(hook) for table in tables for hook in table.values())
 
 
 def _padded(n_rows: int) -> int:

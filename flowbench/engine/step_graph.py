@@ -7,6 +7,7 @@ from torch.cuda import CUDAGraph
 
 from flowbench.engine.batch import Batch
 from flowbench.engine.devices import upload
+from flowbench.engine.layer_graphs import has_hooks
 from flowbench.engine.passes import Pass
 from flowbench.engine.recording import recorder
 from flowbench.engine.rows import Rows
@@ -21,8 +22,14 @@ def can_record(batch: Batch) -> bool:
     """Cuts are tables on the device. Every other edit is worked out on the host at each step."""
     decoder = batch.decoder
     fits = len(batch.owners.indices) <= decoder.free_rows
-    plain = batch.only_cuts and batch.cross is None and not decoder.rotary_waits
-    return fits and plain and all(map(decoder.graphs.can_record, range(decoder.depth)))
+    plain = batch.only_cuts and batch.cross is None
+    stock_rotary = not decoder.rotary_waits and not has_hooks([decoder.stock.rotary_emb])
+    return (
+        fits
+        and plain
+        and stock_rotary
+        and all(map(decoder.graphs.can_record, range(decoder.depth)))
+    )
 
 
 class StepGraph:

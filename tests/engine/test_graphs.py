@@ -100,6 +100,15 @@ def test_on_a_full_gpu_torchs_cache_is_emptied_before_a_recording(tiny_folder, f
     assert emptying.called == empties
 
 
+def test_a_hook_on_the_rotary_embedding_runs_at_every_step(tiny_folder):
+    with gpu_model(tiny_folder("llava")) as (model, _), torch.no_grad():
+        stream, calls = Stream(model.decoder, [model.trace([PICTURE])[0].branch], len(TOKENS)), []
+        with model.decoder.stock.rotary_emb.register_forward_hook(lambda *_: calls.append(1)):
+            for token in TOKENS:
+                stream.advance(torch.tensor([token]))
+    assert len(calls) == len(TOKENS)
+
+
 def halve_by_hook(mlp, monkeypatch):
     mlp.register_forward_hook(lambda module, given, output: output / 2)
 
