@@ -7,8 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from flowbench import statistics
+from flowbench.engine.decoding_settings import Decoding
 from flowbench.engine.feed import CrossFeed, Feed
 from flowbench.engine.groups import Group
+from flowbench.engine.search import BeamSearch, Ending, Offers, Search
 from flowbench.errors import FlowbenchError, NotApplicable, SampleError, UsageError
 from flowbench.host.hookspecs import hookimpl
 from flowbench.host.probe import Finding, Overview, Probe
@@ -19,7 +21,7 @@ from flowbench.inputs.hub import hub_files, hub_or_copy
 from flowbench.inputs.media import Clip, Media
 from flowbench.inputs.replies import without_reasoning
 from flowbench.inputs.rows import Row
-from flowbench.inputs.sample import Box, BoxUnits, Region, Sample, Score
+from flowbench.inputs.sample import Box, BoxUnits, Mark, Region, Sample, Score, Turn
 from flowbench.inputs.tables import read_json, read_table, read_text
 from flowbench.model.adapter import Adapter, Capability, Encoding
 from flowbench.model.edits import At, Cut, Drop, Edit, Reweigh, Write, parse_range
@@ -65,6 +67,7 @@ __all__ = [
     "Answer",
     "At",
     "Bars",
+    "BeamSearch",
     "Box",
     "BoxUnits",
     "Capability",
@@ -73,9 +76,11 @@ __all__ = [
     "CrossFeed",
     "Curves",
     "Cut",
+    "Decoding",
     "Drop",
     "Edit",
     "Encoding",
+    "Ending",
     "Estimate",
     "Feed",
     "Finding",
@@ -85,9 +90,11 @@ __all__ = [
     "Group",
     "JointReply",
     "Layout",
+    "Mark",
     "Media",
     "Model",
     "NotApplicable",
+    "Offers",
     "Overlay",
     "Overview",
     "PatchMap",
@@ -103,11 +110,13 @@ __all__ = [
     "Sample",
     "SampleError",
     "Score",
+    "Search",
     "Series",
     "Shading",
     "Table",
     "Task",
     "Trace",
+    "Turn",
     "UsageError",
     "Values",
     "View",

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
@@ -120,18 +121,34 @@ def attend_differentiably(query: Tensor, segments: Sequence[Segment], scale: flo
     return (output * sees_any).transpose(1, 2)
 
 
-def scores(query: Tensor, segments: Sequence[Segment], scale: float) -> Tensor:
-    """[branches, heads, rows, keys of all segments] in float32. Hidden keys have -inf.
+def columns(segments: Sequence[Segment], n_branches: int) -> tuple[list[slice], int]:
+    """Where each segment's keys stand in `scores`, and how many columns there are.
 
-    Every branch must read every segment.
+    Segments that no branch reads both of may share columns.
     """
-    scaled, by_segment = query.float() * scale, []
+    ends, placed = np.zeros(n_branches, dtype=int), []
     for segment in segments:
-        products = _by_slot(scaled, segment.stored.keys.float().mT)
-        if segment.mask is not None:
-            products = products.where(segment.mask.visible.to(query.device), -torch.inf)
+        start = int(ends[segment.branches].max())
+        placed.append(slice(start, start + segment.stored.keys.shape[2]))
+        ends[segment.branches] = placed[-1].stop
+    return placed, int(ends.max())
+
+
+def scores(query: Tensor, segments: Sequence[Segment], scale: float) -> Tensor:
+    """[branches, heads, rows, columns] in float32. Hidden keys and empty columns have -inf."""
+    scaled, by_segment = query.float() * scale, []
+    for branches, stored, mask, _ in segments:
+        products = _by_slot(scaled[branches], stored.keys.float().mT)
+        if mask is not None:
+            products = products.where(mask.visible.to(query.device), -torch.inf)
         by_segment.append(products)
-    return torch.cat(by_segment, dim=-1)
+    if all(segment.branches == ALL for segment in segments):
+        return torch.cat(by_segment, dim=-1)
+    placed, n_columns = columns(segments, len(query))
+    whole = scaled.new_full((*query.shape[:3], n_columns), -torch.inf)
+    for segment, own, products in zip(segments, placed, by_segment, strict=True):
+        whole[segment.branches, :, :, own] = products
+    return whole
 
 
 def softmax(scores: Tensor, *, may_see_nothing: bool = True) -> Tensor:
@@ -144,10 +161,17 @@ def softmax(scores: Tensor, *, may_see_nothing: bool = True) -> Tensor:
 
 def mix(weights: Tensor, segments: Sequence[Segment]) -> Tensor:
     """The output [branches, rows, heads, width]: the values, summed by `weights`."""
-    all_values = [segment.stored.values for segment in segments]
-    shares = torch.split(weights, [values.shape[2] for values in all_values], dim=-1)
-    sums = [_by_slot(s, values.float()) for s, values in zip(shares, all_values, strict=True)]
-    return sum(sums[1:], sums[0]).transpose(1, 2).to(all_values[0].dtype)
+    values, output = segments[0].stored.values, None
+    for segment, own in zip(segments, columns(segments, len(weights))[0], strict=True):
+        part = _by_slot(weights[segment.branches, :, :, own], segment.stored.values.float())
+        if output is None and segment.branches == ALL:
+            output = part
+            continue
+        if output is None:
+            output = part.new_zeros(len(weights), *part.shape[1:])
+        output[segment.branches].add_(part)
+    assert output is not None
+    return output.transpose(1, 2).to(values.dtype)
 
 
 def _products_are_faster(query: Tensor, segments: Sequence[Segment]) -> bool:

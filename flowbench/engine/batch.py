@@ -1,7 +1,7 @@
 """Branches that go through the layers together, with their edits and the keys that they have."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import TypeVar, cast
 
@@ -15,6 +15,7 @@ from flowbench.engine.cross import CrossPictures
 from flowbench.engine.cuts import CutTable
 from flowbench.engine.decoder import Decoder
 from flowbench.engine.devices import upload
+from flowbench.engine.reweighing import Edges
 
 Kind = TypeVar("Kind", bound=Change)
 
@@ -54,6 +55,8 @@ class Batch:
             for change in branch.edit:
                 for layer in change.layers:
                     self._changes[type(change), layer].setdefault(index, []).append(change)
+        self.known_edges: dict[Hashable, list[Edges]] = {}
+        """Where the rules of `Reweighing` apply, for as long as the branches stay."""
         heirs = branches[: len(starts)]
         inherited = [b.spans_before(start) for b, start in zip(heirs, starts, strict=True)]
         self.cache = KVCache(inherited, decoder.device, room, absorb=absorb)
@@ -77,6 +80,7 @@ class Batch:
     def select(self, branches: Sequence[int]) -> None:
         """Keep these branches, in this order."""
         self.owners = Owners([self.owners.indices[b] for b in branches], self.decoder.device)
+        self.known_edges.clear()
         self.cache.select(branches)
         if self.cross is not None:
             self.cross.select(branches)

@@ -46,6 +46,8 @@ class Branch:
     edit: Sequence[Change] = ()
     matching_rows: int | None = None
     """How many of the prefill's rows have this feed's input, if not all."""
+    is_settled: bool = False
+    """Whether the prefill was computed under this very edit, so that no row needs it again."""
 
     def __len__(self) -> int:
         return len(self.feed)
@@ -60,7 +62,7 @@ class Branch:
     def start(self) -> int:
         """The first prompt row that has to be computed."""
         cached = 0 if self.prefill is None else len(self.prefill)
-        limits = (cached, self.matching_rows, self.first_changed)
+        limits = (cached, self.matching_rows, None if self.is_settled else self.first_changed)
         return self.block_start(min(limit for limit in limits if limit is not None))
 
     @cached_property

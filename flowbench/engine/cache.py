@@ -118,6 +118,8 @@ class KVCache:
         self.host_at = np.hstack(positions)
         """[branches, capacity]: the position of each key of the tail. `at` is on the device."""
         self.at = upload(self.host_at, device)
+        self._writers = np.tile(np.arange(len(inherited))[:, None], self.host_at.shape[1])
+        """[branches, capacity]: equal in a column where two branches hold the same key."""
         self.tail = Slab()
         self._slots: Tensor | None = None
         self._copy_in(absorbed)
@@ -162,12 +164,27 @@ class KVCache:
         """Forget the tail's last rows."""
         self.length -= n_rows
 
+    def copy_tails(self, sources: Sequence[int]) -> None:
+        """Give each branch the tail of another, whose keys have the same positions. In place, and
+        only the keys that it lacks: beams differ in their last few tokens."""
+        held, wanted = self._writers[:, : self.length], self._writers[sources, : self.length]
+        branches, columns = np.nonzero(held != wanted)
+        held[:] = wanted
+        if not len(branches):
+            return
+        index = upload([branches, np.take(sources, branches), columns], self._device)
+        for stored in self.tail.layers.values():
+            targets, origins, keys = index.to(stored.keys.device)
+            for tensor in stored:
+                tensor[targets, :, keys] = tensor[origins, :, keys]
+
     def select(self, branches: Sequence[int]) -> None:
         """Keep these branches, in this order. Only their tails are copied."""
         self._in_place = [[spans[branch] for branch in branches] for spans in self._in_place]
         self.shared = self._shared_keys()
         index = upload(branches, self._device)
         self.at, self.host_at = self.at[index], self.host_at[list(branches)]
+        self._writers = self._writers[list(branches)]
         for layer in self.tail.layers:
             filled = self.tail.read(layer, ALL, self.length)
             kept = KeyValues(*(tensor[index.to(tensor.device)] for tensor in filled))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -82,11 +83,25 @@ class Leaving(Hiding):
 class Reweighing(EdgeChange):
     """A rule maps the scores, or the weights, [heads, rows, source keys] to new ones."""
 
-    rule: Callable[[Any], Any]
+    rule: Callable[..., Any]
     after_softmax: bool
+    labels: NDArray[Any] | None = None
+    """[the source's keys in the prompt]: the rule's second argument."""
+
+    def labels_of(self, count: int) -> NDArray[Any]:
+        """Those of the source's first keys. Any beyond the prompt's have 0."""
+        assert self.labels is not None
+        return np.pad(self.labels[:count], (0, max(count - len(self.labels), 0)))
+
+    @property
+    def call(self) -> Hashable:
+        """Equal for changes whose rows one call of the rule can serve."""
+        # A method is a new object each time it is named, but equals the earlier ones.
+        rule = self.rule if inspect.ismethod(self.rule) else id(self.rule)
+        return rule, self.after_softmax, self.heads, self.labels is None or self.labels.dtype
 
     def key(self, layer: int) -> Hashable:
-        return super().key(layer), id(self.rule), self.after_softmax
+        return super().key(layer), self.call, self.labels is None or self.labels.tobytes()
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +125,7 @@ class RowLabels:
     def __len__(self) -> int:
         return len(self.positions)
 
-    def __getitem__(self, rows: slice) -> RowLabels:
+    def __getitem__(self, rows: slice | NDArray[np.intp]) -> RowLabels:
         return RowLabels(self.positions[rows], self.is_last[rows], self.length)
 
     def find(self, other: RowLabels) -> NDArray[np.intp]:

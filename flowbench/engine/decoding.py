@@ -1,40 +1,62 @@
-"""Batched decoding, plain or under cuts. It waits for the device once a token."""
+"""The decoding loop, for any policy and search, under any edit. It waits once a token."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from flowbench.engine import step_graph
-from flowbench.engine.batch import Batch
 from flowbench.engine.branch import Branch
 from flowbench.engine.decoder import Decoder, guarded
-from flowbench.engine.devices import upload
-from flowbench.engine.passes import Pass
-from flowbench.engine.planning import most_seats, plan, seating
-from flowbench.engine.policies import Policy
+from flowbench.engine.devices import to_numpy, upload
+from flowbench.engine.planning import Growth, most_seats, plan
+from flowbench.engine.policies import History, Policy
 from flowbench.engine.precision import Overflow, require_finite
-from flowbench.engine.rows import Places, Rows, final_rows
-
-Ended = Callable[[int, list[int]], bool]
-"""Whether the reply of this index is finished, given its tokens so far."""
-NOT_FINITE = -1
-"""Stands for the token of a reply whose logits overflowed, so that one transfer tells both."""
+from flowbench.engine.prefill import settled
+from flowbench.engine.search import Offers, Search, Tokens
+from flowbench.engine.stream import Stream
+from flowbench.errors import UsageError
 
 
-def decode(
-    decoder: Decoder, replies: Sequence[Sequence[Branch]], policy: Policy, ended: Ended, limit: int
-) -> list[list[int]]:
-    """Each reply's tokens, the closing one included. `ended` must hold by `limit` tokens.
+@dataclass(frozen=True, eq=False)
+class Request:
+    """One reply, from one or more branches, which all get the tokens that are chosen."""
 
-    A reply is decoded from one or more branches, which all get the tokens that the policy picks.
-    """
-    tokens: dict[int, list[int]] = {}
-    for indices in plan(decoder, replies, limit):
-        tokens |= _decode_batch(decoder, {i: replies[i] for i in indices}, policy, ended, limit)
-    return [tokens[index] for index in range(len(replies))]
+    branches: Sequence[Branch]
+    policy: Policy
+    search: Search
+    prompt_tokens: NDArray[np.int64]
+    """Those that a repetition penalty lowers."""
+    seed: int
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        """Requests of one kind can share a batch."""
+        search = self.search
+        shape = search.n_beams, search.n_offers, search.n_ahead
+        return self.policy, type(search), shape, not search.beams[0]
+
+    @property
+    def rows(self) -> list[Tokens]:
+        """The beams, with repeats of the first in any rows that they leave free."""
+        beams = self.search.beams
+        return beams + beams[:1] * (self.search.n_beams - len(beams))
+
+
+def decode(decoder: Decoder, requests: Sequence[Request]) -> None:
+    """Go on until each request's search has its result."""
+    requests = _with_shared_prompts(decoder, requests)
+    while requests := [request for request in requests if request.search.result is None]:
+        by_kind = defaultdict(list)
+        for request in requests:
+            by_kind[request.kind].append(request)
+        for alike in by_kind.values():
+            growth = _growth(alike)
+            for indices in plan(decoder, [request.branches for request in alike], growth):
+                _decode_batch(decoder, [alike[index] for index in indices], growth)
 
 
 @guarded
@@ -44,143 +66,121 @@ def next_logits(decoder: Decoder, branch: Branch) -> Tensor:
     return require_finite(decoder.logits(Stream(decoder, [branch], 0).states)[0])
 
 
+def _with_shared_prompts(decoder: Decoder, requests: Sequence[Request]) -> list[Request]:
+    """A reply's beams all read one copy of its edited prompt."""
+    with_beams = [b for r in requests if r.search.n_beams > 1 for b in r.branches]
+    shared = dict(zip(with_beams, settled(decoder, with_beams), strict=True))
+    return [replace(r, branches=[shared.get(b, b) for b in r.branches]) for r in requests]
+
+
+def _growth(requests: Sequence[Request]) -> Growth:
+    searches = [request.search for request in requests]
+    replied = max(len(search.beams[0]) for search in searches)
+    to_come = max(search.ending.limit - len(search.beams[0]) for search in searches)
+    return Growth(to_come + bool(replied), replied, searches[0].n_beams, searches[0].n_ahead)
+
+
 @guarded
 @torch.no_grad()
-def _decode_batch(
-    decoder: Decoder, replies: dict[int, Sequence[Branch]], policy: Policy, ended: Ended, limit: int
-) -> dict[int, list[int]]:
-    columns = list(zip(*replies.values(), strict=True))
-    seats = most_seats(decoder, columns, limit)
-    streams = [Stream(decoder, column, limit, seats) for column in columns]
-    tokens: dict[int, list[int]] = {index: [] for index in replies}
-    in_batch, unfinished = list(replies), set(replies)
+def _decode_batch(decoder: Decoder, requests: Sequence[Request], growth: Growth) -> None:
+    """A search whose beams jump, as on a roll-back, leaves the batch and waits for the next."""
+    in_batch = [request for request in requests if request.search.result is None]
+    rows, width = [request.rows for request in in_batch], growth.n_beams
+    streams = _streams(decoder, in_batch, growth)
+    running, n_waiting = set(in_batch), 0
     while True:
-        chosen, on_host = _choose(decoder, streams, policy)
-        for index, token in zip(in_batch, on_host, strict=True):
-            if index in unfinished:
-                if token == NOT_FINITE:
-                    raise Overflow
-                tokens[index].append(token)
-                if ended(index, tokens[index]):
-                    unfinished.remove(index)
-        if not unfinished:
-            return tokens
-        if len(in_batch) > max(len(unfinished), decoder.free_rows):
-            staying = [row for row, index in enumerate(in_batch) if index in unfinished]
-            in_batch = [in_batch[row] for row in staying]
-            chosen = chosen[upload(staying, chosen.device)]
-            for stream in streams:
-                stream.select(staying)
-        for stream in streams:
-            stream.advance(chosen)
-
-
-def _choose(
-    decoder: Decoder, streams: Sequence["Stream"], policy: Policy
-) -> tuple[Tensor, list[int]]:
-    """Each reply's next token, on the device and on the host."""
-    chosen, peaks = [], []
-    for rows in decoder.head_chunks(len(streams[0].states)):
-        logits = [decoder.logits(stream.states[rows]) for stream in streams]
-        chosen.append(policy(*logits))
-        peaks.append(torch.stack([each.amax(dim=-1) for each in logits]))  # a NaN wins a maximum
-    tokens, finite = torch.cat(chosen), torch.cat(peaks, dim=1).isfinite().all(dim=0)
-    return tokens, tokens.where(finite, NOT_FINITE).tolist()
-
-
-class Stream:
-    """Branches in the middle of their replies, with room for `limit` tokens each.
-
-    Under a cut that singles out the last row, each step has two rows: the one that stays as
-    context, and a probe row that predicts and is then dropped. Inside, the branches sit in the
-    order that `seating` gives them, in up to so many `seats`.
-    """
-
-    states: Tensor
-    """[branches, hidden]: the outputs that predict the next tokens."""
-    _steps: int
-    """How many the branches have taken in their present seats."""
-
-    def __init__(
-        self, decoder: Decoder, branches: Sequence[Branch], limit: int, seats: int = 0
-    ) -> None:
-        self._decoder, self._limit, self._steps_left = decoder, limit, limit
-        self._seat(seating(branches, seats))
-        self._branches = seated = [branches[index] for index in self._occupants]
-        self._n_probes = int(any(branch.two_streams for branch in branches))
-        self._host_at = np.array([[len(branch)] for branch in seated])
-        self._at = upload(self._host_at, decoder.device)
-        self._positions = torch.stack([b.feed.next_position for b in seated])[:, None]
-        self._position_axes = branches[0].feed.positions.shape[:-1]
-
-        finals = [b.prefill.final for b in branches if b.prefill and not b.edit]
-        if len(finals) == len(branches):
-            self._starts, self._first_rows = [len(branch) for branch in seated], 0
-            self.states = torch.stack(finals)
+        parents = np.arange(len(in_batch) * width).reshape(-1, width)
+        for index, offers in enumerate(_offers(decoder, streams, in_batch, rows)):
+            if (request := in_batch[index]) not in running:
+                continue
+            request.search.step(offers)
+            is_open = request.search.result is None
+            if is_open and (own_parents := _parents(request, rows[index])):
+                parents[index], rows[index] = parents[index, own_parents], request.rows
+            else:
+                running.remove(request)
+                n_waiting += is_open
+        if len(running) <= n_waiting:
             return
-        self._starts = [min(b.start, len(b) - 1 + self._n_probes) for b in seated]
-        rows = Rows.of(
-            [branch.feed for branch in seated],
-            [range(start, len(b)) for b, start in zip(seated, self._starts, strict=True)],
-            [[len(branch) - 1] * self._n_probes for branch in seated],
-        )
-        self._first_rows = len(rows)
-        self._run(rows)
+        if width > 1:
+            for stream in streams:
+                stream.descend_from(parents.ravel().tolist())
+        if len(in_batch) > max(len(running), decoder.free_rows // (width * (1 + growth.n_ahead))):
+            staying = [index for index, request in enumerate(in_batch) if request in running]
+            in_batch, rows = [in_batch[i] for i in staying], [rows[i] for i in staying]
+            for stream in streams:
+                stream.select([i * width + beam for i in staying for beam in range(width)])
+        _advance(decoder, streams, rows)
 
-    def advance(self, tokens: Tensor) -> None:
-        """Give each branch its next token: `tokens` is [branches]."""
-        seated = tokens.to(self._decoder.device)[self._occupants_on_device]
-        shape = len(seated), 1 + self._n_probes
-        rows = Rows(
-            Places(self._at.expand(shape), np.broadcast_to(self._host_at, shape), self._n_probes),
-            self._decoder.embed(seated)[:, None].expand(*shape, -1),
-            self._positions.expand(*self._position_axes, *shape),
+
+def _streams(decoder: Decoder, requests: Sequence[Request], growth: Growth) -> list[Stream]:
+    """One for each of a reply's branches, with a row for each beam, up to the beam's end."""
+    by_row = [request.branches for request in requests for _ in range(growth.n_beams)]
+    columns, rows = list(zip(*by_row, strict=True)), [request.rows for request in requests]
+    seats = most_seats(decoder, columns, growth)
+    replied = [beam[:-1] for beams in rows for beam in beams]
+    streams = [Stream(decoder, c, growth.tokens, seats, replied, growth.n_ahead) for c in columns]
+    if rows[0][0]:
+        _advance(decoder, streams, rows)
+    return streams
+
+
+def _advance(decoder: Decoder, streams: Sequence[Stream], rows: Sequence[list[Tokens]]) -> None:
+    """A reply that ended before its first token idles on the token 0."""
+    latest = [beam[-1] if beam else 0 for beams in rows for beam in beams]
+    tokens = upload(latest, decoder.device)
+    for stream in streams:
+        stream.advance(tokens)
+
+
+def _parents(request: Request, earlier: list[Tokens]) -> list[int] | None:
+    """For each of its rows, the earlier row that it continues. None if one continues none."""
+    search, beams = request.search, request.search.beams
+    lengths = {len(beam) for beam in beams}
+    if len(beams) > search.n_beams or len(lengths) != 1 or max(lengths) >= search.ending.limit:
+        raise UsageError(
+            f"A search must have a `result`, or else 1 to {search.n_beams} equally long `beams` "
+            "that are shorter than the token limit."
         )
-        if graph := self._graph_for(rows):
-            self.states = graph.step(rows)[self._seats_on_device]
+    try:
+        return [earlier.index(beam[:-1]) for beam in request.rows] if beams[0] else None
+    except ValueError:
+        return None
+
+
+def _offers(
+    decoder: Decoder,
+    streams: Sequence[Stream],
+    requests: Sequence[Request],
+    rows: Sequence[list[Tokens]],
+) -> Iterator[Offers]:
+    """Each request's. One transfer brings all that is known of a row, even that it overflowed."""
+    policy, search = requests[0].policy, requests[0].search
+    histories = [
+        History(request.prompt_tokens, beam, request.seed)
+        for request, beams in zip(requests, rows, strict=True)
+        for beam in beams
+    ]
+    chunks = []
+    for chunk in decoder.head_chunks(len(histories)):
+        logits = [decoder.logits(stream.states[chunk]) for stream in streams]
+        peaks = torch.stack([each.amax(dim=-1) for each in logits])  # a NaN wins a maximum
+        if type(search) is Search:
+            best = policy.best(logits, histories[chunk])[:, None].float()
         else:
-            self._run(rows)
-        self._steps, self._steps_left = self._steps + 1, self._steps_left - 1
-        self._host_at, self._at = self._host_at + 1, self._at + 1
-        self._positions = self._positions + 1
-
-    def select(self, branches: Sequence[int]) -> None:
-        """Keep only these branches. They are numbered anew, in this order."""
-        new_number = {branch: number for number, branch in enumerate(branches)}
-        seats = sorted(self._seats[branch] for branch in branches)
-        self._batch.select(seats)
-        self._seat([new_number[self._occupants[seat]] for seat in seats])
-        index = upload(seats, self._decoder.device)
-        self._host_at, self._at = self._host_at[seats], self._at[index]
-        self._positions = self._positions[index]
-
-    @cached_property
-    def _batch(self) -> Batch:
-        """Made on first use, as a plain reply of one token needs none."""
-        room = self._first_rows + self._limit + self._n_probes
-        return Batch(self._decoder, self._branches, self._starts, room, absorb=True)
-
-    def _seat(self, occupants: list[int]) -> None:
-        self._occupants = occupants
-        """The branch in each seat."""
-        self._seats = np.unique(occupants, return_index=True)[1].tolist()
-        """The first seat of each branch."""
-        self._occupants_on_device = upload(occupants, self._decoder.device)
-        self._seats_on_device = upload(self._seats, self._decoder.device)
-        self._steps = 0
-        self._graph: step_graph.StepGraph | None = None
-
-    def _graph_for(self, rows: Rows) -> step_graph.StepGraph | None:
-        """The graph that takes this step, if one is worth recording."""
-        if not (self._graph and self._graph.steps_left):
-            self._graph = None
-            is_long = min(self._steps, self._steps_left) >= step_graph.FIRST_STEP
-            if is_long and step_graph.can_record(self._batch):
-                n_steps = min(self._steps_left, step_graph.STRETCH)
-                self._graph = step_graph.StepGraph(self._batch, rows, n_steps)
-        return self._graph
-
-    def _run(self, rows: Rows) -> None:
-        finals = final_rows(Pass(self._batch, rows, store=True).run(), rows)
-        self.states = finals[self._seats_on_device.to(finals.device)]
-        self._batch.cache.truncate(self._n_probes)
+            best = policy.offers(logits, histories[chunk], search.n_offers)
+        chunks.append(best.where(peaks.isfinite().all(dim=0)[:, None], torch.nan))
+    on_device, attention = torch.cat(chunks), None
+    if search.n_ahead:
+        tried = on_device[:, : search.n_ahead].nan_to_num(0).long()
+        attention = to_numpy(streams[0].look_ahead(tried))
+    table = to_numpy(on_device)
+    if np.isnan(table).any() or (attention is not None and np.isnan(attention).any()):
+        raise Overflow
+    count = max(table.shape[1] // 2, 1)
+    tokens, logprobs, rest = table[:, :count].astype(np.int64), table[:, count:-1], table[:, -1]
+    for index, request in enumerate(requests):
+        own = slice(first := index * search.n_beams, first + len(request.search.beams))
+        n_positions = len(request.branches[0]) + len(rows[index][0]) + 1
+        seen = None if attention is None else attention[own, :, :n_positions]
+        yield Offers(tokens[own], logprobs[own], rest[own], seen)

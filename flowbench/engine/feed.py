@@ -46,6 +46,8 @@ class Feed:
     """
     text_start: Tensor | None = None
     """The rotary position that the stock model gave the row after those above, if it had one."""
+    ranks: Tensor | None = None
+    """[rows]: with them, a row sees only those of its block whose rank is no higher."""
 
     def __len__(self) -> int:
         return len(self.embeddings) + (0 if self.text is None else len(self.text))
@@ -80,6 +82,7 @@ class Feed:
             None if self.blocks is None else self.blocks[:count],
             cross and replace(cross, visible=cross.visible[:count], gate=cross.gate[:count]),
             text_start=self.positions[..., count].max() if count < len(self) else None,
+            ranks=None if self.ranks is None else self.ranks[:count],
         )
 
     def followed_by(self, embeddings: Tensor) -> Feed:

@@ -1,29 +1,28 @@
 """One layer's attention in one pass: its output, and the weights of rows that need them."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from flowbench.engine import attention
+from flowbench.engine import attention, reweighing
 from flowbench.engine.attention import ALL, Mask, Segment
 from flowbench.engine.batch import Owners
 from flowbench.engine.changes import Reweighing, RowLabels
 from flowbench.engine.devices import upload
 from flowbench.engine.kernels import KeyValues
 from flowbench.engine.masks import KeySet, Masks
+from flowbench.engine.reweighing import BranchAxes, Edges, Indices
 from flowbench.engine.rows import PADDING, Places
-from flowbench.errors import UsageError
 
 MASK_ROWS = 1024
 """A mask is built for so many rows at a time, so that none grows with the prompt's square."""
 WEIGHT_BYTES = 32
 """For each head, row and key: a float32 score, and its copies on the way through the softmax."""
-Indices = NDArray[np.intp]
+SHORT_PASS = 64
+"""Up to so many rows a branch, the rules of all branches are applied at once."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +39,16 @@ class LayerAttention:
     owners: Owners
     reweighings: Mapping[int, Sequence[Reweighing]]
     """By branch."""
+    known_edges: dict[Hashable, list[Edges]]
+    """The batch's, which later layers and steps use again."""
     may_see_nothing: bool
     working_bytes: int
 
     def output(self) -> Tensor:
-        """[branches, rows, heads, width]. Only rows that are reweighed leave the fused kernel."""
+        """[branches, rows, heads, width]. In a long pass, only reweighed rows leave the kernel."""
+        if self.reweighings and self._is_short:
+            segments = self._segments(ALL)
+            return attention.mix(self._all_weights(segments), segments)
         output = self._fused()
         for branch, changes in self.reweighings.items():
             output = output.clone() if output.requires_grad else output
@@ -67,14 +71,24 @@ class LayerAttention:
 
     def weights(self, run: Indices, branch: int = 0) -> Tensor:
         """[heads, rows, keys] in float32, for one of `runs`."""
-        scores = self.scores(run, branch)
-        changes = self.reweighings.get(branch, ())
-        for change in (change for change in changes if not change.after_softmax):
-            scores = self._reweigh(scores, scores, change, run, branch)
-        weights = attention.softmax(scores, may_see_nothing=self.may_see_nothing or bool(changes))
-        for change in (change for change in changes if change.after_softmax):
-            weights = self._reweigh(weights, scores, change, run, branch)
-        return weights
+        edges = []
+        if changes := self.reweighings.get(branch):
+            length = changes[0].source.length
+            axes = self._axes(branch, self.key_labels(length, branch), run)
+            edges = reweighing.find_edges({0: changes}, {0: axes}, self.query.device)
+        scores = self.scores(run, branch)[None]
+        return reweighing.weights(scores, edges, may_see_nothing=self.may_see_nothing)[0]
+
+    def all_weights(self) -> Tensor:
+        """[branches, heads, rows, columns] in float32, laid out as by `attention.columns`."""
+        return self._all_weights(self._segments(ALL))
+
+    def by_position(self, values: Tensor) -> Tensor:
+        """From [branches, rows, columns] to [branches, rows, positions]."""
+        at, n_positions = self._all_key_places().host_at, self.rows.extent[1]
+        index = upload(np.minimum(at, n_positions), values.device)[:, None].expand_as(values)
+        placed = values.new_zeros(*values.shape[:2], n_positions + 1).scatter_add(2, index, values)
+        return placed[..., :-1]
 
     def scores(self, run: Indices, branch: int = 0) -> Tensor:
         """[heads, rows, keys], before any rule. Hidden keys have -inf."""
@@ -142,49 +156,47 @@ class LayerAttention:
         """Picks a run's rows out of those from its first to its last."""
         return ALL if run[-1] - run[0] < len(run) else upload(run - run[0], self.query.device)
 
-    def _edges(
-        self, change: Reweighing, run: Indices, branch: int
-    ) -> Iterator[tuple[Indices, Indices]]:
-        """Some of a run's target rows, and their source keys in the order of their positions.
+    @property
+    def _is_short(self) -> bool:
+        n_keys = attention.columns(self._unmasked, len(self.query))[1]
+        fits = WEIGHT_BYTES * self.query.shape[:3].numel() * n_keys <= self.working_bytes
+        return fits and len(self.rows) <= SHORT_PASS and not self.query.requires_grad
 
-        A row gets the keys from the prompt's final position on only as far as its own, since it
-        must not matter how many more tokens are scored along with it.
-        """
-        length = change.source.length
-        keys, labels = self.key_labels(length, branch), self.rows.labels(branch, length)
-        rows = np.flatnonzero(np.isin(run, self.rows.members(branch, change.target)))
-        if self.is_cross:
-            yield rows, np.flatnonzero(np.isin(keys.positions, change.source.cross))
-            return
-        is_source = change.source.holds(keys.positions, keys.is_last) & (keys.positions != PADDING)
-        columns = np.flatnonzero(is_source)[np.argsort(keys.positions[is_source], kind="stable")]
-        fixed, late = np.split(columns, [(keys.positions[columns] < length - 1).sum()])
-        at, is_last = labels.positions[run[rows], None], labels.is_last[run[rows], None]
-        key_at = keys.positions[late]
-        reached = np.where(keys.is_last[late], is_last & (key_at == at), key_at <= at - is_last)
-        alike: dict[bytes, list[int]] = defaultdict(list)
-        for index, flags in enumerate(reached):
-            alike[flags.tobytes()].append(index)
-        for indices in alike.values():
-            yield rows[indices], np.concatenate([fixed, late[reached[indices[0]]]])
+    @property
+    def _unmasked(self) -> list[Segment]:
+        return [Segment(keys.branches, stored) for keys, stored in self.keys]
 
-    def _reweigh(
-        self, values: Tensor, scores: Tensor, change: Reweighing, run: Indices, branch: int
-    ) -> Tensor:
-        """`values` are the scores or the weights. What is hidden stays so, whatever the rule."""
-        heads = np.arange(len(values)) if change.heads is None else np.array(change.heads)
-        values = values.clone()
-        for rows, columns in self._edges(change, run, branch):
-            if not len(rows) or not len(columns):
-                continue
-            edges = tuple(upload(axis, values.device) for axis in np.ix_(heads, rows, columns))
-            before, visible = values[edges], scores[edges] > -torch.inf
-            after = change.rule(before.clone())
-            if not isinstance(after, Tensor) or after.shape != before.shape:
-                raise UsageError(
-                    "A rule gets a torch tensor [heads, rows, source keys], and returns one of "
-                    f"that shape. This one gave {type(after).__name__} "
-                    f"{getattr(after, 'shape', '')}."
-                )
-            values[edges] = after.to(before).where(visible, before)
-        return values
+    def _all_weights(self, segments: Sequence[Segment]) -> Tensor:
+        scores, edges = attention.scores(self.query, segments, self.scale), self._all_edges()
+        return reweighing.weights(scores, edges, may_see_nothing=self.may_see_nothing)
+
+    def _all_edges(self) -> list[Edges]:
+        """Edges from the prompt's keys alone lie in the same columns at each step of a reply."""
+        if not self.reweighings:
+            return []
+        changes = tuple((branch, tuple(own)) for branch, own in self.reweighings.items())
+        rows = np.broadcast_to(self.rows.host_at, (len(self.query), len(self.rows)))
+        lengths = [[own[0].source.length] for own in self.reweighings.values()]
+        slots = np.minimum(rows[list(self.reweighings)], lengths)  # an answer's rows are alike
+        key = changes, slots.tobytes(), self.rows.n_probes, self.query.device
+        if (edges := self.known_edges.get(key)) is None:
+            keys, axes = self._all_key_places(), {}
+            for branch, own in self.reweighings.items():
+                labels = keys.labels(branch, own[0].source.length)
+                axes[branch] = self._axes(branch, labels, np.arange(len(self.rows)))
+            edges = reweighing.find_edges(self.reweighings, axes, self.query.device)
+            if not any(c.source.answer or c.source.last for _, own in changes for c in own):
+                self.known_edges[key] = edges
+        return edges
+
+    def _all_key_places(self) -> Places:
+        """On the host alone: what stands in each column of `all_weights`."""
+        columns, n_columns = attention.columns(self._unmasked, len(self.query))
+        at = np.full((len(self.query), n_columns), PADDING)
+        for (keys, _), own in zip(self.keys, columns, strict=True):
+            at[keys.branches, own] = keys.places.host_at
+        return Places(torch.from_numpy(at), at, self.keys[-1][0].places.n_probes)
+
+    def _axes(self, branch: int, keys: RowLabels, run: Indices) -> BranchAxes:
+        rows = self.rows.labels(branch, keys.length)
+        return BranchAxes(rows[run], keys, run - len(rows) + len(keys), self.is_cross)

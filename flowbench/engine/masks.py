@@ -130,12 +130,19 @@ class Masks:
             is_probe = rows.is_probe[:, None]
             in_order = key_at <= row_at - is_probe.long()
             if keys.places.n_probes:
-                itself = is_probe & (key_at == row_at)
+                # Probe rows and their keys both come last, in one order. Several may share a place.
+                rows_back = torch.arange(-len(self._rows), 0, device=row_at.device)[index, None]
+                keys_back = torch.arange(-len(keys.places), 0, device=row_at.device)
+                itself = rows_back == keys_back
                 in_order = torch.where(keys.places.is_probe, itself, in_order)
             if keys.ends_in_rows and (blocks := self._rows.blocks) is not None:
-                row_blocks = blocks[:, index, None]
+                row_blocks, among_rows = blocks[:, index, None], in_order[:, :, -blocks.shape[1] :]
                 together = (row_blocks == blocks[:, None, :]) & (row_blocks >= 0)
-                in_order[:, :, -blocks.shape[1] :] |= together
+                if (ranks := self._rows.ranks) is None:
+                    among_rows |= together
+                else:
+                    by_rank = ranks[:, None, :] <= ranks[:, index, None]
+                    among_rows.copy_(torch.where(together, by_rank, among_rows))
             flags.append(in_order)
         elif keys.places.padded:
             flags.append(key_at < PADDING)

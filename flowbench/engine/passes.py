@@ -120,6 +120,7 @@ class Pass:
             self._masks,
             owners,
             dict(batch.changes(Reweighing, layer, owners)),
+            batch.known_edges,
             may_see_nothing=is_cross or batch.cuts.may_blind(layer),
             working_bytes=batch.decoder.budget.working,
         )

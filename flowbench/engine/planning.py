@@ -2,23 +2,33 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 from flowbench.engine.branch import Branch
 from flowbench.engine.cache import SHORT, Slab
 from flowbench.engine.decoder import Decoder
-from flowbench.engine.layer_attention import MASK_ROWS
+from flowbench.engine.layer_attention import MASK_ROWS, WEIGHT_BYTES
 
 MASK_BYTES = 12
 """For each row and key: the flags of a mask, and its bias."""
 
 
+class Growth(NamedTuple):
+    """What decoding adds to each branch, at most."""
+
+    tokens: int
+    replied: int = 0
+    """The tokens that it starts with, which are computed again."""
+    n_beams: int = 1
+    n_ahead: int = 0
+
+
 def plan(
-    decoder: Decoder, groups: Sequence[Sequence[Branch]], growth: int | None = None
+    decoder: Decoder, groups: Sequence[Sequence[Branch]], growth: Growth | None = None
 ) -> Iterator[list[int]]:
     """Batches that fit the memory budget, as indices of groups. A group's branches stay together.
 
-    `growth` is the most rows that decoding adds to a branch. Without it the batch is a prefill,
-    whose keys outlive it and are counted by their holder.
+    Without `growth` the batch is a prefill, whose keys outlive it and are counted by their holder.
     """
     pools: dict[Hashable, list[int]] = defaultdict(list)
     for index, group in enumerate(groups):
@@ -51,11 +61,13 @@ def working_bytes(decoder: Decoder, branch: Branch, n_rows: int, n_keys: int) ->
     return n_rows * decoder.row_bytes + masks
 
 
-def most_seats(decoder: Decoder, streams: Sequence[Sequence[Branch]], growth: int) -> int:
+def most_seats(decoder: Decoder, streams: Sequence[Sequence[Branch]], growth: Growth) -> int:
     """How far decoding may fill a batch with repeats, each of which costs as much as a branch."""
     widest = max(len(branch) - branch.start + 1 for stream in streams for branch in stream)
-    cost = sum(max(_bytes(decoder, b, widest, growth) for b in stream) for stream in streams)
-    return min(decoder.free_rows, 3 * len(streams[0]), decoder.budget.working // cost)
+    of_a_row = growth._replace(n_beams=1)
+    cost = sum(max(_bytes(decoder, b, widest, of_a_row) for b in stream) for stream in streams)
+    free = decoder.free_rows // (1 + growth.n_ahead)
+    return min(free, 3 * len(streams[0]), decoder.budget.working // cost)
 
 
 def seating(branches: Sequence[Branch], most_seats: int = 0) -> list[int]:
@@ -80,13 +92,17 @@ def seating(branches: Sequence[Branch], most_seats: int = 0) -> list[int]:
 def _kind(branch: Branch) -> Hashable:
     """Branches of one kind can share a batch."""
     feed, is_read = branch.feed, branch.start == len(branch) and not branch.edit
-    shape = feed.cross is None, feed.blocks is None, tuple(feed.additions)
+    shape = feed.cross is None, feed.blocks is None, feed.ranks is None, tuple(feed.additions)
     return shape, branch.prefill is None, branch.two_streams, is_read
 
 
-def _bytes(decoder: Decoder, branch: Branch, n_rows: int, growth: int | None) -> int:
-    working = working_bytes(decoder, branch, n_rows, len(branch))
+def _bytes(decoder: Decoder, branch: Branch, n_rows: int, growth: Growth | None) -> int:
     if growth is None:
-        return working
+        return working_bytes(decoder, branch, n_rows, len(branch))
+    n_rows += growth.replied + growth.n_ahead
+    working = working_bytes(decoder, branch, n_rows, len(branch) + growth.replied)
+    n_keys = len(branch) + growth.replied + growth.tokens
+    weights = growth.n_ahead * decoder.heads * n_keys * WEIGHT_BYTES
     absorbed = sum(s.n_rows for s in branch.spans_before(branch.start)[1:] if s.n_rows <= SHORT)
-    return working + (absorbed + n_rows + growth) * decoder.cache_bytes
+    keys = (absorbed + n_rows + growth.tokens) * decoder.cache_bytes
+    return growth.n_beams * (working + weights + keys)

@@ -28,6 +28,16 @@ def prefill(
     return [results[index] for index in range(len(branches))]
 
 
+def settled(decoder: Decoder, branches: Sequence[Branch]) -> list[Branch]:
+    """The branches with their edited rows computed, for several streams to read."""
+    edited = [branch for branch in dict.fromkeys(branches) if branch.start < len(branch)]
+    done = {
+        branch: Branch(branch.feed, rows, branch.edit, is_settled=True)
+        for branch, rows in zip(edited, prefill(decoder, edited), strict=True)
+    }
+    return [done.get(branch, branch) for branch in branches]
+
+
 @guarded
 @torch.no_grad()
 def _prefill_batch(

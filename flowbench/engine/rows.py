@@ -84,6 +84,7 @@ class Rows:
     """For the rotary embedding, with any axes of its own first."""
     additions: dict[int, Tensor] = field(default_factory=dict)
     blocks: Tensor | None = None
+    ranks: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.places)
@@ -114,6 +115,7 @@ class Rows:
             for feed, index in zip(feeds, sources, strict=True)
         ]
         blocks = [feed.blocks for feed in picked if feed.blocks is not None]
+        ranks = [feed.ranks for feed in picked if feed.ranks is not None]
         return cls(
             Places(at, host_at, n_probes),
             torch.stack([feed.embeddings for feed in picked]),
@@ -123,6 +125,7 @@ class Rows:
                 for layer in picked[0].additions
             },
             torch.stack(blocks).masked_fill(at == PADDING, -1) if blocks else None,
+            torch.stack(ranks) if ranks else None,
         )
 
 
@@ -152,4 +155,5 @@ def _any_rows(feed: Feed, index: Tensor) -> Feed:
         torch.cat([feed.positions, positions], dim=-1)[..., index],
         {layer: pad(rows, (0, 0, 0, len(text)))[index] for layer, rows in feed.additions.items()},
         None if feed.blocks is None else pad(feed.blocks, (0, len(text)), value=-1)[index],
+        ranks=None if feed.ranks is None else pad(feed.ranks, (0, len(text)))[index],
     )

@@ -3,13 +3,15 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pydantic import PositiveInt, field_validator
 
+from flowbench.engine.decoding_settings import Decoding
 from flowbench.errors import UsageError
-from flowbench.inputs.options import Plugin
+from flowbench.inputs.options import Plugin, parse_options, unknown
 from flowbench.inputs.replies import without_reasoning
 from flowbench.inputs.rows import Row
 from flowbench.inputs.sample import Sample, Score
@@ -22,7 +24,7 @@ _FIELD = re.compile(r"\{(\w+)\}")
 class Task(Plugin):
     """Samples, the score of one reply, and the metrics of many.
 
-    The runner applies `max_new_tokens` and `subset`; the task applies `template`.
+    The runner applies `max_new_tokens`, `subset` and `decoding`; the task applies `template`.
     """
 
     template_fields: ClassVar[tuple[str, ...]] = ("question",)
@@ -32,6 +34,10 @@ class Task(Plugin):
     """The metrics that lmms-eval shows. It needs their names before any is computed."""
     raw_scale: ClassVar[tuple[str, ...]] = ()
     """Metrics that are not shown in percent. "score" stands for a sample's own score."""
+    lower_is_better: ClassVar[tuple[str, ...]] = ()
+    """Metrics that count faults. lmms-eval is told so."""
+    default_keep: ClassVar[Keep | None] = None
+    """The default of `--keep`, in place of the probe's."""
     is_benchmark: ClassVar[bool] = True
     """Whether its name and data alone say which samples it has. lmms-eval is offered these."""
     metrics_need_data: ClassVar[bool] = False
@@ -43,6 +49,8 @@ class Task(Plugin):
     """The prompt, with the task's fields in braces; or the name of a paper's prompt."""
     subset: PositiveInt | None = None
     """Run this many samples, drawn at random by `--seed`."""
+    decoding: Decoding | None = None
+    """How replies are decoded, such as num_beams=5 or temperature=0.7,top_p=0.9; else greedily."""
 
     _needs_media: bool = True
 
@@ -56,6 +64,17 @@ class Task(Plugin):
             names = f", or is one of: {', '.join(cls.templates)}" if cls.templates else ""
             raise ValueError(f"a template uses this task's fields ({fields}){names}")
         return template
+
+    @field_validator("decoding", mode="before")
+    @classmethod
+    def _read_decoding(cls, given: Any) -> Any:
+        settings = (
+            parse_options(re.split(r"\s*[,;]\s*", given)) if isinstance(given, str) else given
+        )
+        names = [field.name for field in fields(Decoding)]
+        if isinstance(settings, Mapping) and (others := set(settings) - set(names)):
+            raise UsageError(unknown("setting of decoding", min(others), names))
+        return settings
 
     def member(self, name: str) -> "Task":
         """The task that `--task FAMILY:NAME` selects, for a plugin that stands for many tasks."""

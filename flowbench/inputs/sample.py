@@ -1,9 +1,10 @@
 """One question, and the score of one reply to it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from flowbench.engine.decoding_settings import GREEDY, Decoding
 from flowbench.inputs.media import Media
 
 Box = tuple[float, float, float, float]
@@ -36,8 +37,18 @@ class BoxUnits:
 
 
 @dataclass(frozen=True)
+class Turn:
+    """An earlier question, and the reply that it got. `Sample.after` makes one."""
+
+    prompt: str
+    reply: str
+    n_media: int = 0
+    """How many of the sample's media stand before its prompt."""
+
+
+@dataclass(frozen=True)
 class Sample:
-    """One user turn: the media, then the prompt."""
+    """A question: the media, then the prompt. Earlier turns take the first of the media."""
 
     id: str
     media: tuple[Media, ...]
@@ -78,6 +89,10 @@ class Sample:
     """In place of each of the media, one for which the answer is another. For patching."""
     contrast: str = field(default="", repr=False)
     """That other answer, written as the references are."""
+    earlier: tuple[Turn, ...] = field(default=(), repr=False)
+    """The conversation so far, or few-shot examples."""
+    decoding: Decoding = field(default=GREEDY, repr=False)
+    """How the reply's tokens are chosen. The task's option `decoding` takes its place."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.prompt, str):
@@ -85,6 +100,45 @@ class Sample:
                 f"A sample's prompt is the question as text, not a {type(self.prompt).__name__}. "
                 "The chat template is put around it; `system` and `before` take further text."
             )
+        if not all(isinstance(turn, Turn) for turn in self.earlier):
+            raise TypeError("A sample's `earlier` holds `Turn`s. `sample.after` makes them.")
+        if not isinstance(self.decoding, Decoding):
+            raise TypeError(f"A sample's decoding is a `Decoding`, not {self.decoding!r}.")
+        if (taken := sum(turn.n_media for turn in self.earlier)) > len(self.media):
+            raise ValueError(
+                f"The earlier turns take {taken} media, and the sample has {len(self.media)}. "
+                "`media` holds those of all turns; `without_media` takes them all away."
+            )
+
+    def after(self, other: "Sample", reply: str) -> "Sample":
+        """This question as the turn after another and its reply, as after a few-shot example."""
+        n_earlier = len(other.media)
+        turn = Turn(other.prompt, reply, n_earlier - sum(turn.n_media for turn in other.earlier))
+        before = [text for s in (other, self) for text in s.before or [""] * len(s.media)]
+        return replace(
+            self,
+            media=(*other.media, *self.media),
+            earlier=(*other.earlier, turn, *self.earlier),
+            before=tuple(before) if any(before) else (),
+            system=other.system if self.system is None else self.system,
+            group=self.group or (self if self.media else other).cluster,
+            regions=tuple(replace(box, media=n_earlier + box.media) for box in self.regions),
+            counterfactual=self.counterfactual and (*other.media, *self.counterfactual),
+        )
+
+    def without_media(self) -> "Sample":
+        """The same words, with no picture in any turn."""
+        earlier = tuple(replace(turn, n_media=0) for turn in self.earlier)
+        return replace(self, media=(), before=(), regions=(), counterfactual=(), earlier=earlier)
+
+    @property
+    def turns(self) -> list[tuple[range, str, str | None]]:
+        """For each turn, the indices of its media, its prompt, and its reply if it has one."""
+        turns: list[tuple[range, str, str | None]] = []
+        first = 0
+        for turn in self.earlier:
+            turns.append((range(first, first := first + turn.n_media), turn.prompt, turn.reply))
+        return [*turns, (range(first, len(self.media)), self.prompt, None)]
 
     @property
     def cluster(self) -> str:
@@ -94,6 +148,17 @@ class Sample:
     @property
     def bare_question(self) -> str:
         return self.question or self.prompt.strip().partition("\n")[0]
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A label on the words `reply[start:end]`. The report shows it, and `flow` groups by it."""
+
+    start: int
+    end: int
+    label: str
+    is_fault: bool = False
+    """Whether it is shown as something wrong."""
 
 
 @dataclass(frozen=True)
@@ -109,3 +174,5 @@ class Score:
     unreadable: bool = False
     details: Mapping[str, Any] = field(default_factory=dict)
     """JSON values that the task's metrics need."""
+    marks: Sequence[Mark] = ()
+    """Labels on words of the reply. They may not overlap."""

@@ -7,11 +7,9 @@ from typing import Any
 
 from flowbench.errors import UsageError
 from flowbench.inputs.sample import Sample
+from flowbench.lmms.few_shot import SEED, with_examples
 from flowbench.lmms.generation import generation
 from flowbench.lmms.messages import Messages, to_sample, user_turn
-
-FEWSHOT_SEED = 1234
-"""The default of lmms-eval's command line."""
 
 
 def read_samples(task: Any, frames: int, *, greedy: bool) -> Iterator[Sample]:
@@ -23,7 +21,12 @@ def read_samples(task: Any, frames: int, *, greedy: bool) -> Iterator[Sample]:
             "generate one reply, or rank choices for it."
         )
     settings = {} if ranks_choices else generation(task.config.generation_kwargs, greedy=greedy)
-    task.set_fewshot_seed(FEWSHOT_SEED)
+    if task.config.repeats > 1 and settings and settings["decoding"].temperature:
+        raise UsageError(
+            f"lmms:{task.config.task} draws {task.config.repeats} replies to each question, and a "
+            "run holds one. Use lmms-eval --model flowbench, or -T greedy=true."
+        )
+    task.set_fewshot_seed(SEED)
     documents = task.eval_docs
 
     def messages(index: int) -> Messages:
@@ -31,7 +34,7 @@ def read_samples(task: Any, frames: int, *, greedy: bool) -> Iterator[Sample]:
         if ranks_choices or not hasattr(task, "doc_to_messages"):
             context = task.fewshot_context(document, task.config.num_fewshot or 0)
             return user_turn(task.doc_to_visual(document), context)
-        return task.doc_to_messages(document)  # type: ignore[no-any-return]
+        return with_examples(task, index, task.doc_to_messages(document))
 
     for index, document in enumerate(task.eval_docs_no_media):
         target = task.doc_to_target(document)

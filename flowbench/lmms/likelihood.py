@@ -7,6 +7,7 @@ from itertools import groupby
 
 from lmms_eval.api.instance import GenerationResult
 
+from flowbench.engine.decoding_settings import GREEDY
 from flowbench.errors import NotApplicable, SampleError, UsageError
 from flowbench.host.probe import Probe
 from flowbench.inputs.sample import Sample
@@ -60,5 +61,7 @@ def _likelihood(trace: Trace, continuation: str) -> Likelihood:
     tokens = trace.tokens_of(continuation.strip())
     if not tokens:
         raise SampleError("One of its continuations is empty.")
-    as_long = replace(trace, sample=replace(trace.sample, max_new_tokens=len(tokens)))
+    as_long = replace(
+        trace, sample=replace(trace.sample, max_new_tokens=len(tokens), decoding=GREEDY)
+    )
     return Likelihood((-float(trace.logprobs(tokens).mean()), list(as_long.reply.tokens) == tokens))

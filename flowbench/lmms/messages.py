@@ -9,7 +9,7 @@ from PIL import Image
 
 from flowbench.errors import SampleError, UsageError
 from flowbench.inputs.media import Clip, Media
-from flowbench.inputs.sample import Sample
+from flowbench.inputs.sample import Sample, Turn
 
 Messages = Sequence[Mapping[str, Any]]
 ReadMessages = Callable[[], Messages]
@@ -36,32 +36,47 @@ def to_sample(sample_id: str, read: ReadMessages, frames: int) -> Sample:
 
 
 def _read_sample(sample_id: str, read: ReadMessages, frames: int) -> Sample:
-    messages = read()
-    system = [part["text"] for part in _parts(messages, "system")]
-    if [message["role"] for message in messages if message["role"] != "system"] != ["user"]:
-        raise UsageError("flowbench takes one user turn, and this task holds a conversation.")
-    media, texts = [], [""]
-    for index, part in enumerate(_parts(messages, "user")):
+    """Messages of one role in a row are one turn. A last one of the model's starts its reply."""
+    system, media, before, earlier = [], list[Media](), [], list[Turn]()
+    prompt, reply = "", None
+    for index, (role, part) in enumerate(_parts(read())):
+        if role not in ("system", "user", "assistant") or (
+            role != "user" and part["type"] != "text"
+        ):
+            raise UsageError(f"flowbench cannot show a model the {part['type']} of a {role} turn.")
+        if role == "system":
+            system.append(part["text"])
+            continue
+        if role == "assistant":
+            reply = (reply or "") + part["text"]
+            continue
+        if reply is not None:
+            earlier.append(Turn(prompt, reply, len(media) - sum(t.n_media for t in earlier)))
+            prompt, reply = "", None
         if part["type"] == "text":
             # Some tasks mark a picture's place in their text, and send the picture too.
-            texts[-1] += part["text"].replace("<image>", "")
+            prompt += part["text"].replace("<image>", "")
         else:
             media.append(_media(part, partial(_read_picture, read, index), frames))
-            texts.append("")
-    *before, prompt = texts
+            before.append(prompt)
+            prompt = ""
     return Sample(
         sample_id,
         tuple(media),
         prompt,
+        reply_start=reply or "",
         system="\n".join(system) or None,
         before=tuple(before) if any(before) else (),
+        earlier=tuple(earlier),
     )
 
 
-def _parts(messages: Messages, role: str) -> list[Mapping[str, Any]]:
-    parts: list[Mapping[str, Any]] = []
-    for content in (message["content"] for message in messages if message["role"] == role):
-        parts += [{"type": "text", "text": content}] if isinstance(content, str) else content
+def _parts(messages: Messages) -> list[tuple[str, Mapping[str, Any]]]:
+    """Each part of each message, after its role."""
+    parts: list[tuple[str, Mapping[str, Any]]] = []
+    for role, content in ((message["role"], message["content"]) for message in messages):
+        own = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        parts += [(role, part) for part in own]
     return parts
 
 
@@ -82,7 +97,7 @@ def _media(part: Mapping[str, Any], read_picture: Callable[[], Clip], frames: in
 
 
 def _read_picture(read: ReadMessages, index: int) -> Clip:
-    return Media.picture(_parts(read(), "user")[index]["url"]).load()
+    return Media.picture(_parts(read())[index][1]["url"]).load()
 
 
 def _fail(reason: str) -> Clip:

@@ -2,9 +2,10 @@
 
 import logging
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,17 @@ from accelerate import PartialState
 from lmms_eval.api.model import lmms
 from rich.progress import track
 
+from flowbench.engine.decoding_settings import GREEDY
 from flowbench.errors import FlowbenchError, SampleError, UsageError
 from flowbench.host.registry import registry
 from flowbench.host.task import Task
 from flowbench.inputs.sample import Sample
+from flowbench.lmms.few_shot import with_examples
 from flowbench.lmms.generation import generation
 from flowbench.lmms.likelihood import IMPOSSIBLE, Likelihood, likelihoods
 from flowbench.lmms.messages import Messages, to_sample, user_turn
 from flowbench.lmms.model_args import split_options
+from flowbench.lmms.rounds import Talk
 from flowbench.lmms.served_task import SERVED
 from flowbench.model.checkpoint import DEFAULT_MODEL
 from flowbench.model.loading import load_checkpoint
@@ -39,6 +43,9 @@ class Document:
     index: int
     task: str
     split: str
+
+
+Question = tuple[Document, Sample]
 
 
 class ChatModel(lmms):  # type: ignore[misc]
@@ -84,21 +91,20 @@ class ChatModel(lmms):  # type: ignore[misc]
         self.model = load_checkpoint(checkpoint, dtype, device, memory)
 
     def generate_until(self, requests: Sequence[Any]) -> list[str]:
-        documents = [Document(*request.args[3:]) for request in requests]
-        by_task: dict[str, dict[Document, Sample]] = defaultdict(dict)
-        for document, request in zip(documents, requests, strict=True):
-            if self.is_simple:
-                context, settings, doc_to_visual = request.args[:3]
-                sample = self._simple_sample(document, context, doc_to_visual)
-            else:
-                _, doc_to_messages, settings = request.args[:3]
-                sample = self._sample(document, doc_to_messages)
-            sample = replace(sample, **generation(settings, greedy=self.greedy))
-            by_task[document.task][document] = sample
-        replies: dict[Document, str] = {}
-        for task, samples in by_task.items():
-            replies |= self._replies(task, samples)
-        return [replies[document] for document in documents]
+        return self._replies(self._first_round(requests))
+
+    def generate_until_multi_round(self, requests: Sequence[Any]) -> list[list[str]]:
+        """The task writes each round's messages from the replies so far. Rounds are batched."""
+        writers = [request.args[3 if self.is_simple else 1] for request in requests]
+        first = self._first_round(requests)
+        talks = [
+            Talk(write, partial(self._row, document), sample)
+            for write, (document, sample) in zip(writers, first, strict=True)
+        ]
+        while asked := {n: (first[n][0], t.question) for n, t in enumerate(talks) if t.question}:
+            for index, reply in zip(asked, self._replies(list(asked.values())), strict=True):
+                talks[index].go_on(reply, self.frames)
+        return [talk.replies for talk in talks]
 
     def loglikelihood(self, requests: Sequence[Any]) -> list[Likelihood]:
         if any(len(request.args) != 6 for request in requests):
@@ -119,9 +125,6 @@ class ChatModel(lmms):  # type: ignore[misc]
         self._report(failures, len(set(documents)))
         return results
 
-    def generate_until_multi_round(self, requests: Sequence[Any]) -> list[str]:
-        raise UsageError("flowbench takes one user turn, and this task has several rounds.")
-
     def clean(self) -> None:
         """lmms-eval calls this to make room for a judge."""
         self.__dict__.pop("model", None)
@@ -137,6 +140,31 @@ class ChatModel(lmms):  # type: ignore[misc]
     def _row(self, document: Document) -> Any:
         return self.task_dict[document.task][document.split][document.index]
 
+    def _first_round(self, requests: Sequence[Any]) -> list[Question]:
+        """A document that is asked again gets a sample of its own, and so other draws."""
+        questions, n_asked = [], Counter[Document]()
+        for request in requests:
+            document = Document(*request.args[-3:])
+            if self.is_simple:
+                context, settings, doc_to_visual = request.args[:3]
+                sample = self._simple_sample(document, context, doc_to_visual)
+            else:
+                _, doc_to_messages, settings = request.args[:3]
+                sample = self._chat_sample(document, doc_to_messages)
+            chosen = generation(settings, greedy=self.greedy)
+            served = SERVED.get(document.task)
+            if (
+                served
+                and not (served.task.decoding or self.greedy)
+                and chosen["decoding"] == GREEDY
+            ):
+                del chosen["decoding"]  # the sample's own, which a config cannot hold
+            if repeat := n_asked[document]:
+                chosen["id"] = f"{sample.id} #{repeat}"
+            n_asked[document] += 1
+            questions.append((document, replace(sample, **chosen)))
+        return questions
+
     def _sample(self, document: Document, doc_to_messages: Callable[[Any], Messages]) -> Sample:
         if document.task in SERVED:  # our own task, whose samples hold more than a message can
             return SERVED[document.task].samples[int(self._row(document)["index"])]
@@ -144,15 +172,30 @@ class ChatModel(lmms):  # type: ignore[misc]
             str(document.index), lambda: doc_to_messages(self._row(document)), self.frames
         )
 
+    def _chat_sample(self, document: Document, doc_to_messages: Any) -> Sample:
+        task = doc_to_messages.__self__
+        if document.task in SERVED and task.config.num_fewshot:
+            raise UsageError(f"{document.task} takes no --num_fewshot. `custom` has -T examples.")
+        return self._sample(
+            document, lambda row: with_examples(task, document.index, doc_to_messages(row))
+        )
+
     def _simple_sample(self, document: Document, context: str, doc_to_visual: Any) -> Sample:
         return self._sample(
             document, lambda row: user_turn(doc_to_visual and doc_to_visual(row), context)
         )
 
-    def _replies(self, task: str, by_document: Mapping[Document, Sample]) -> dict[Document, str]:
-        """A sample that fails gets an empty reply, which lmms-eval does not cache."""
-        samples, served = list(by_document.values()), SERVED.get(task)
-        documents = {sample.id: document for document, sample in by_document.items()}
+    def _replies(self, questions: Sequence[Question]) -> list[str]:
+        by_task: dict[str, list[Question]] = defaultdict(list)
+        for document, sample in questions:
+            by_task[document.task].append((document, sample))
+        replies = {task: self._task_replies(task, own) for task, own in by_task.items()}
+        return [replies[document.task][sample.id] for document, sample in questions]
+
+    def _task_replies(self, task: str, questions: Sequence[Question]) -> dict[str, str]:
+        """By id. A sample that fails gets an empty reply, which lmms-eval does not cache."""
+        samples, served = [sample for _, sample in questions], SERVED.get(task)
+        documents = {sample.id: document for document, sample in questions}
         self.probe.check(samples)
         # A probe prepares on the whole split where we have it, so that all processes agree.
         split = served.split if served else samples
@@ -161,12 +204,12 @@ class ChatModel(lmms):  # type: ignore[misc]
         replies, failures = {}, {}
         for result in track(results, task, len(samples), disable=self.rank > 0):
             record = result.record
-            replies[documents[record.id]] = record.prediction or ""
+            replies[record.id] = record.prediction or ""
             if record.error:
                 failures[documents[record.id]] = record.error
             if served:
                 served.remember(result)
-        self._report(failures, len(samples))
+        self._report(failures, len(set(documents.values())))
         return replies
 
     def _report(self, failures: Mapping[Document, str], n_samples: int) -> None:

@@ -7,8 +7,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from flowbench.engine.decoding_settings import GREEDY
 from flowbench.host.registry import registry
 from flowbench.lmms import require_lmms
+from flowbench.lmms.generation import generation_kwargs
 
 _MODULE = """\
 from flowbench.lmms.served_task import serve
@@ -27,10 +29,10 @@ doc_to_visual: !function {module}.visuals
 doc_to_text: prompt
 doc_to_target: target
 process_results: !function {module}.results
-generation_kwargs: {{max_new_tokens: {limit}, do_sample: false, temperature: 0, until: []}}
+generation_kwargs: {settings}
 metric_list:
 """
-_METRIC = "  - {{metric: {name}, higher_is_better: true, aggregation: !function {function}}}\n"
+_METRIC = "  - {{metric: {name}, higher_is_better: {rises}, aggregation: !function {function}}}\n"
 
 
 def write_tasks(
@@ -50,11 +52,15 @@ def write_tasks(
             name=json.dumps(f"flowbench_{name}"),
             seed="SEED_FILE",
             module=module,
-            limit=task.max_new_tokens,
+            settings=json.dumps(generation_kwargs(task.max_new_tokens, task.decoding or GREEDY)),
         )
         for index, metric in enumerate(task.metric_names):
             code += f"metric_{index} = _task.aggregation({metric!r})\n"
-            config += _METRIC.format(name=json.dumps(metric), function=f"{module}.metric_{index}")
+            config += _METRIC.format(
+                name=json.dumps(metric),
+                rises=json.dumps(metric not in task.lower_is_better),
+                function=f"{module}.metric_{index}",
+            )
         files |= {f"{module}.py": code, f"{module}.yaml": config}
 
     digest = hashlib.sha256(json.dumps(files).encode()).hexdigest()[:12]

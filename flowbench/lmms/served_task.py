@@ -95,6 +95,8 @@ class ServedTask:
 
 
 def _prompt(sample: Sample) -> str:
-    """Other models cannot be given the start of their reply, so they are asked for it."""
+    """Other models get earlier turns as text, and are asked for what follows the reply's start."""
+    earlier = [f"{turn.prompt}\n{turn.reply}" for turn in sample.earlier]
+    prompt = "\n\n".join([*filter(None, [sample.system]), *earlier, sample.prompt])
     start = sample.reply_start
-    return f'{sample.prompt}\nSay only what follows "{start}".' if start else sample.prompt
+    return f'{prompt}\nSay only what follows "{start}".' if start else prompt

@@ -35,7 +35,7 @@ class LmmsTask(Task):
     frames: int = Field(8, ge=1, le=512)
     """The most frames of a video."""
     greedy: bool = False
-    """Decode greedily even if the task asks for sampling or beams."""
+    """Decode greedily, whatever the task's own generation settings say."""
     allow_judge: bool = False
     """Let the task send questions and answers to an outside judge."""
 

@@ -42,6 +42,10 @@ def placeholder_ids(config: Any) -> list[int]:
     return [token for token in ids if token is not None]
 
 
+def _text(text: str) -> dict[str, str]:
+    return {"type": "text", "text": text}
+
+
 class Capability(StrEnum):
     """What a probe may need of a model, and a family may lack."""
 
@@ -68,18 +72,18 @@ class Adapter(Plugin):
 
     def render(self, processor: Any, sample: Sample) -> str:
         """The prompt's text up to the model's turn, with a marker for each of the media."""
-        content: list[dict[str, str]] = []
-        for index, media in enumerate(sample.media):
-            if sample.before and sample.before[index]:
-                content.append({"type": "text", "text": sample.before[index]})
-            content.append({"type": "video" if media.is_video else "image"})
-        content.append({"type": "text", "text": sample.prompt})
-        turns = [{"role": "user", "content": content}]
-        if sample.system is not None:
-            turns.insert(
-                0, {"role": "system", "content": [{"type": "text", "text": sample.system}]}
-            )
-        return str(processor.apply_chat_template(turns, add_generation_prompt=True))
+        turns = [] if sample.system is None else [("system", [_text(sample.system)])]
+        for indices, prompt, reply in sample.turns:
+            content = []
+            for index in indices:
+                if sample.before and sample.before[index]:
+                    content.append(_text(sample.before[index]))
+                content.append({"type": "video" if sample.media[index].is_video else "image"})
+            turns.append(("user", [*content, _text(prompt)]))
+            if reply is not None:
+                turns.append(("assistant", [_text(reply)]))
+        messages = [{"role": role, "content": content} for role, content in turns]
+        return str(processor.apply_chat_template(messages, add_generation_prompt=True))
 
     def process(self, processor: Any, text: str, clips: Sequence[Clip]) -> Mapping[str, Any]:
         """The keywords of the stock model's forward pass, as tensors with a batch axis of 1."""

@@ -7,6 +7,7 @@ from typing import Any, Protocol, get_args, runtime_checkable
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from flowbench.engine.changes import (
@@ -107,7 +108,11 @@ class Binder:
         if isinstance(edit, Reweigh):
             if not callable(edit.rule):
                 raise UsageError("Reweigh takes a source, a target, and then its rule: a function.")
-            return Reweighing(**self._edges(edit), rule=edit.rule, after_softmax=edit.after_softmax)
+            edges = self._edges(edit)
+            labels = None if edit.labels is None else _key_labels(edit.labels, edges["source"])
+            return Reweighing(
+                **edges, rule=edit.rule, after_softmax=edit.after_softmax, labels=labels
+            )
         if isinstance(edit, Drop):
             return self._leaving(edit)
         if isinstance(edit, Write):
@@ -224,6 +229,15 @@ class Binder:
 
     def _width(self, site: Site) -> int:
         return self.decoder.head_width if site == "head" else self.decoder.hidden_size
+
+
+def _key_labels(given: ArrayLike, source: Group) -> NDArray[Any]:
+    labels, count = np.array(given), len(source.positions) + len(source.cross)
+    if source.row_slots.any() and len(source.cross):
+        raise UsageError("With `labels`, this model's source is text or the picture, not both.")
+    if labels.shape != (count,) or labels.dtype.kind not in "biuf":
+        raise UsageError(f"`labels` is a number for each of the source's {count} keys.")
+    return labels.astype(np.float32) if labels.dtype.kind == "f" else labels
 
 
 def _on_other_prompt(given: At, at: Location, length: int) -> At:

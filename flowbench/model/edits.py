@@ -65,16 +65,20 @@ class Reweigh:
     """A rule changes the scores that target rows give source keys, or else their weights.
 
     It maps a float32 torch tensor [heads, rows, source keys] to one of that shape, and must treat
-    each row by itself. A hidden key keeps its score of -inf, or its weight of 0.
+    each row by itself. A hidden key keeps its score of -inf, or its weight of 0. Samples that
+    share one rule object are served by one call, with their rows together.
     """
 
     source: Group | str
     target: Group | str
-    rule: Callable[[Any], Any]
+    rule: Callable[..., Any]
     layers: Numbers = None
     heads: Numbers = None
     after_softmax: bool = False
     """Whether the rule gets the weights. They are not normalised again."""
+    labels: ArrayLike | None = None
+    """A number for each source key in the prompt, in order; later keys have 0. The rule then gets
+    those too, as a tensor [rows, source keys], so that one rule can serve all samples."""
 
 
 @dataclass(frozen=True, eq=False)

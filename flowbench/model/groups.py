@@ -96,7 +96,10 @@ def phrase_group(trace: Trace, phrase: str) -> Group:
 def _question_rows(trace: Trace, spans: Iterable[tuple[int, int]]) -> Group:
     """The tokens that hold these characters of the question."""
     pieces = trace.model.pieces(trace.ids[trace.scene.length :])
-    offset = "".join(pieces).find(trace.sample.prompt.strip())
+    # An earlier turn may hold the same words, and so may the template after them.
+    text, closing = "".join(pieces), trace.model.prompter.closing_words(trace.sample).strip()
+    end = text.rfind(closing) if closing in text else len(text)
+    offset = text.rfind(trace.sample.prompt.strip(), 0, end)
     if offset < 0:
         raise NotApplicable("The chat template does not put the question after the media.")
     # A character that takes several tokens is spelt by the last of them, and belongs to them all.

@@ -8,10 +8,10 @@ from torch import Tensor
 from flowbench.engine.branch import Branch
 from flowbench.engine.changes import Hiding
 from flowbench.engine.decoder import Decoder, Unsupported, borrowed, guarded
-from flowbench.engine.decoding import Stream
 from flowbench.engine.groups import Group
 from flowbench.engine.precision import require_finite
 from flowbench.engine.prefill import prefill
+from flowbench.engine.stream import Stream
 
 TEXT = "A small cat sits on the red mat, and it looks at the bird. It is a"
 FLOAT32_TOLERANCE, ROUNDED_TOLERANCE = 1e-3, 0.2

@@ -8,13 +8,14 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from tokenizers.decoders import DecodeStream
 
 from flowbench.engine import readouts
-from flowbench.engine.branch import Branch
+from flowbench.engine.branch import Branch, Prefill
 from flowbench.engine.decoder import Decoder, Unsupported
 from flowbench.engine.devices import to_numpy
+from flowbench.engine.feed import Feed
 from flowbench.engine.memory import Budget
 from flowbench.engine.onednn import OneDnnLinear
 from flowbench.engine.prefill import prefill
@@ -186,6 +187,10 @@ class Model:
             Trace(self, *prompt, prefix, whole, state)
             for prompt, prefix, whole in zip(prompts, prefixes, prefills, strict=True)
         ]
+
+    def ranked_prefix(self, feed: Feed, positions: NDArray[Any], ranks: ArrayLike) -> Prefill:
+        """For `Trace.with_ranks`."""
+        return self._prefixes.ranked(feed, positions, ranks)
 
     def remember(self, sample: Sample, scene: Scene) -> None:
         """Let later questions on this sample's media reuse a scene that was encoded elsewhere."""

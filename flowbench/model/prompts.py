@@ -12,7 +12,7 @@ from PIL import Image
 from flowbench.errors import SampleError
 from flowbench.inputs.geometry import Layout, Patches
 from flowbench.inputs.media import Clip, Media
-from flowbench.inputs.sample import BoxUnits, Sample
+from flowbench.inputs.sample import BoxUnits, Sample, Turn
 from flowbench.model.adapter import Adapter, Encoding, placeholder_ids
 from flowbench.model.control_tokens import ControlTokens
 from flowbench.model.video_length import length_if_too_long
@@ -22,7 +22,9 @@ MAX_CHARACTERS = 1_000_000
 
 def scene_key(sample: Sample) -> Hashable:
     """Equal for samples whose prompts are the same up to the end of the media."""
-    return tuple(media.key for media in sample.media), sample.system, sample.before
+    n_media = len(sample.media)
+    leading = tuple(turn for turn in sample.turns[:-1] if turn[0].stop < n_media)
+    return tuple(media.key for media in sample.media), sample.system, sample.before, leading
 
 
 @dataclass(frozen=True)
@@ -67,18 +69,31 @@ class Prompter:
             prompt=escape(sample.prompt),
             system=sample.system and escape(sample.system),
             before=tuple(map(escape, sample.before)),
+            earlier=tuple(
+                Turn(escape(t.prompt), escape(t.reply), t.n_media) for t in sample.earlier
+            ),
         )
         if self._sends_frames_as_pictures(clips):
             frames = tuple(Media("frame", lambda: clips[0]) for _ in clips[0].frames)
             before = sample.before and (*sample.before, *[""] * (len(frames) - 1))
-            sample = replace(sample, media=frames, before=before)
-        return continued(self.adapter.render(self.processor, sample), sample.reply_start)
+            earlier = tuple(replace(t, n_media=t.n_media * len(frames)) for t in sample.earlier)
+            sample = replace(sample, media=frames, before=before, earlier=earlier)
+        text = self.adapter.render(self.processor, sample)
+        if not all(turn.prompt.strip() in text for turn in sample.earlier):
+            raise SampleError(
+                f"The prompt that {self.adapter.name} writes leaves out the earlier turns."
+            )
+        return continued(text, sample.reply_start)
 
     def example(self, sample: Sample) -> str:
         """The chat template around a sample's prompt, for the record. No file is read for it."""
         pictures = tuple(replace(media, is_video=False) for media in sample.media)
         plain = replace(sample, media=pictures, system=None)
         return continued(self.adapter.render(self.processor, plain), sample.reply_start)
+
+    def closing_words(self, sample: Sample) -> str:
+        """What stands between the sample's question and the reply."""
+        return self.example(replace(sample, prompt="ZEBRA")).rpartition("ZEBRA")[2]
 
     def encode(self, text: str, clips: Sequence[Clip]) -> Encoding:
         """Run the processor. The encoding's clips have the size of their frames, as it saw them."""
@@ -131,7 +146,7 @@ class Prompter:
         """The text of these ids. Special tokens are left out unless `special`."""
         return str(
             self.processor.tokenizer.decode(
-                tokens, skip_special_tokens=not special, clean_up_tokenization_spaces=False
+                list(tokens), skip_special_tokens=not special, clean_up_tokenization_spaces=False
             )
         )
 
@@ -168,11 +183,12 @@ class Prompter:
 
     def _check_sample(self, sample: Sample) -> None:
         """Refuse what can be seen to be wrong without opening a file."""
-        if sum(map(len, (sample.prompt, sample.system or "", *sample.before))) > MAX_CHARACTERS:
+        said = [text for _, *texts in sample.turns for text in texts if text]
+        if sum(map(len, (*said, sample.system or "", *sample.before))) > MAX_CHARACTERS:
             raise SampleError(f"The prompt is longer than {MAX_CHARACTERS:,} characters.")
         markers = self.processor.tokenizer.convert_ids_to_tokens(placeholder_ids(self.config))
         for marker in (*markers, getattr(self.processor, "image_token", None)):
-            if marker and marker in sample.prompt:
+            if marker and any(marker in text for text in said):
                 raise SampleError(
                     f"The question holds {marker}, which this model reads as a picture. "
                     "Take it out: the media are put before the question."

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from flowbench.engine.decoding import decode
-from flowbench.engine.policies import Policy, greedy
+from flowbench.engine.decoding import Request, decode
+from flowbench.engine.policies import Policy
+from flowbench.engine.search import BeamSearch, Ending, Search, Tokens
 
 if TYPE_CHECKING:
     from flowbench.model.trace import Trace
@@ -32,10 +33,15 @@ class Reply:
 
 @dataclass(frozen=True, eq=False)
 class JointReply:
-    """A reply that is decoded from several traces in step. It ends as the first one's would."""
+    """A reply that is yet to be decoded, from one trace or from several in step.
+
+    It ends as the first one's would.
+    """
 
     traces: tuple[Trace, ...]
     policy: Policy
+    search: Callable[[Ending], Search] | None = None
+    """Makes the search, if it is not the one that the sample's `decoding` asks for."""
 
     @property
     def reply(self) -> Reply:
@@ -47,31 +53,39 @@ def traces_of(asker: Trace | JointReply) -> Sequence[Trace]:
 
 
 def compute_replies(askers: Sequence[Trace | JointReply]) -> list[Reply]:
-    """Those that share a policy are decoded together."""
-    replies: dict[int, Reply] = {}
-    by_policy: dict[Policy, dict[int, Sequence[Trace]]] = defaultdict(dict)
-    for index, asker in enumerate(askers):
-        if isinstance(asker, JointReply):
-            by_policy[asker.policy][index] = asker.traces
-        elif asker.sample.candidates:
-            replies[index] = _likeliest_candidate(asker)
-        else:
-            by_policy[greedy][index] = [asker]
-    for policy, groups in by_policy.items():
-        replies.update(zip(groups, _decode(list(groups.values()), policy), strict=True))
-    return [replies[index] for index in range(len(askers))]
+    """All that are not a choice among candidates are decoded together."""
+    requests = {
+        asker: _request(asker)
+        for asker in askers
+        if isinstance(asker, JointReply) or not asker.sample.candidates
+    }
+    if requests:
+        decode(traces_of(askers[0])[0].model.decoder, list(requests.values()))
+    return [
+        _reply(traces_of(asker)[0], requests[asker].search.result or ())
+        if asker in requests
+        else _likeliest_candidate(traces_of(asker)[0])
+        for asker in askers
+    ]
 
 
-def _decode(groups: Sequence[Sequence[Trace]], policy: Policy) -> list[Reply]:
-    leaders = [group[0] for group in groups]
-    limits = [min(map(_room, group)) for group in groups]
-
-    def ended(index: int, tokens: list[int]) -> bool:
-        return len(tokens) >= limits[index] or _is_closed(leaders[index], tokens)
-
-    branches = [[trace.branch for trace in group] for group in groups]
-    tokens = decode(leaders[0].model.decoder, branches, policy, ended, max(limits))
-    return list(map(_reply, leaders, tokens))
+def _request(asker: Trace | JointReply) -> Request:
+    if not isinstance(asker, JointReply):
+        asker = JointReply((asker,), Policy(asker.sample.decoding))
+    leader, decoding = asker.traces[0], asker.policy.decoding
+    limit, model = min(map(_room, asker.traces)), leader.model
+    ending = Ending(limit, partial(_is_closed, leader), len(model.stop_tokens))
+    if asker.search:
+        search = asker.search(ending)
+    elif decoding.num_beams > 1:
+        search = BeamSearch(ending, decoding.num_beams, decoding.length_penalty)
+    else:
+        search = Search(ending)
+    held = np.unique(leader.ids if decoding.repetition_penalty != 1 else leader.ids[:1])
+    seed = leader.random(f"decoding {decoding.seed}").integers(2**62) if decoding.temperature else 0
+    branches = [trace.branch for trace in asker.traces]
+    writable = held[held < model.decoder.head.out_features]
+    return Request(branches, asker.policy, search, writable, int(seed))
 
 
 def _room(trace: Trace) -> int:
@@ -79,22 +93,22 @@ def _room(trace: Trace) -> int:
     return min(wanted, trace.model.prompter.limit - len(trace))
 
 
-def _is_closed(trace: Trace, tokens: list[int]) -> bool:
+def _is_closed(trace: Trace, tokens: Tokens) -> bool:
     """Whether the model has ended the reply, with a closing token or one of the sample's stops."""
     model, stops = trace.model, trace.sample.stop
-    if tokens[-1] in model.stop_tokens:
+    if tokens and tokens[-1] in model.stop_tokens:
         return True
     return bool(stops) and _before_stops(text := model.spell(tokens), stops) != text
 
 
-def _reply(trace: Trace, tokens: list[int]) -> Reply:
+def _reply(trace: Trace, tokens: Tokens) -> Reply:
     """Without the token or the text that closed it."""
     model, stops, cut_off = trace.model, trace.sample.stop, not _is_closed(trace, tokens)
-    tokens = tokens[:-1] if tokens[-1] in model.stop_tokens else tokens
+    tokens = tokens[:-1] if tokens and tokens[-1] in model.stop_tokens else tokens
     text = _before_stops(model.spell(tokens), stops)
     while stops and tokens and model.spell(tokens[:-1]).startswith(text):
         tokens = tokens[:-1]
-    return Reply(text.strip(), tuple(tokens), cut_off)
+    return Reply(text.strip(), tokens, cut_off)
 
 
 def _before_stops(text: str, stops: Collection[str]) -> str:

@@ -16,15 +16,17 @@ from flowbench.engine import readouts
 from flowbench.engine.branch import Branch, Prefill
 from flowbench.engine.changes import Change
 from flowbench.engine.decoding import next_logits
+from flowbench.engine.decoding_settings import Decoding
 from flowbench.engine.devices import to_numpy
 from flowbench.engine.groups import Group, indices
-from flowbench.engine.policies import Contrastive, OnHost
+from flowbench.engine.policies import Contrastive, OnHost, Policy
 from flowbench.engine.prefill import prefill
+from flowbench.engine.search import Ending, Search
 from flowbench.errors import UsageError
 from flowbench.inputs.geometry import Patches
 from flowbench.inputs.media import Clip
 from flowbench.inputs.sample import Box, Sample
-from flowbench.model import groups, patching, reading
+from flowbench.model import following_up, groups, patching, reading
 from flowbench.model.binding import Binder, without_own_copies
 from flowbench.model.edits import AnyEdit, At, Edit, Numbers
 from flowbench.model.patch_features import read_features, with_features
@@ -76,6 +78,11 @@ class Trace(Shown):
     @property
     def branch(self) -> Branch:
         return Branch(self.prefill.feed, self.prefill, without_own_copies(self.edit, self.prefill))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has no edit and no replaced patch, so that `prefix` holds its picture."""
+        return not self.edit and self.prefill.feed.streams[0] is self.prefix.feed.streams[0]
 
     @property
     def binder(self) -> Binder:
@@ -154,10 +161,27 @@ class Trace(Shown):
         branch = with_features(self.prefill, self._positions_of(chosen), features)
         return replace(self, prefill=prefill(self.model.decoder, [branch])[0]) if branch else self
 
+    def with_ranks(self, ranks: ArrayLike) -> Trace:
+        """This trace with the patches in another order, given by a rank from 0 for each.
+
+        In a run of adjacent patches, each takes the run's first position plus its rank, and sees
+        those whose rank is no higher. What follows goes on after the highest.
+        """
+        self.model.require_current(self)
+        if self.n_cross_keys:
+            raise UsageError("This model's patches are keys of its cross-attention, in no order.")
+        feed = self.prefill.feed
+        prefix = self.model.ranked_prefix(feed, self.patches.position, ranks)
+        branch = Branch(replace(prefix.feed, text=feed.text), prefix)
+        [whole] = prefill(self.model.decoder, [branch], keep_queries=True)
+        return replace(self, prefix=prefix, prefill=whole)
+
     def with_pixels(self, change: PixelChange) -> Trace:
         """This trace with a change to the processor's pixel values. The vision tower runs again."""
         if self.prefill.feed.streams[0] is not self.prefix.feed.streams[0]:
             raise UsageError("New pixels would undo `replace_patches`. Change the pixels first.")
+        if self.prefill.feed.ranks is not None:
+            raise UsageError("New pixels would undo `with_ranks`. Change the pixels first.")
         prompt = Prompt(self.sample, self.scene, self.text, self.ids)
         return self.model.read([prompt.with_pixels(change)])[0].edited(*self.edit)
 
@@ -165,12 +189,35 @@ class Trace(Shown):
         """The clean trace of this sample with some fields changed, such as `prompt` or `media`."""
         return self.model.trace([replace(self.sample, **changes)])[0]
 
+    def blind(self) -> Trace:
+        """The clean trace of the same words, with no picture."""
+        return self.model.trace([self.sample.without_media()])[0]
+
+    def follow_up(self, prompt: str, reply: str | None = None, **changes: Any) -> Trace:
+        """The next turn, on this trace's keys: after its reply, or after this `reply`.
+
+        `changes` are further fields of the new sample, such as its `references`.
+        """
+        self.model.require_current(self)
+        return following_up.next_turn(self, prompt, reply, changes)
+
     # Replies
 
     @property
     def reply(self) -> Reply:
-        """The greedy reply; or the likeliest of the sample's candidates, if it has any."""
+        """The reply, by the sample's `decoding`; or the likeliest of its candidates, if any."""
         return self.model.replies([self])[0]
+
+    def decoded(self, **settings: Any) -> Trace:
+        """This trace with some fields of its `Decoding` changed, such as `num_beams=5`."""
+        decoding: Decoding = replace(self.sample.decoding, **settings)
+        return replace(self, sample=replace(self.sample, decoding=decoding))
+
+    def searched(self, search: Callable[[Ending], Search]) -> JointReply:
+        """Decode by a search of your own, when it is asked for. `search` makes it."""
+        if self.sample.decoding.temperature:
+            raise UsageError("A search draws nothing at random. Take away the temperature.")
+        return JointReply((self,), Policy(self.sample.decoding), search)
 
     def as_answer(self) -> Trace | Reply:
         """For a `Finding` with many traces that have keys of their own, as after `replace_patches`.
@@ -184,15 +231,18 @@ class Trace(Shown):
     def contrast(self, other: Trace, strength: float, cutoff: float) -> JointReply:
         """Decode from `(1 + strength) * logits - strength * other's logits`, when it is asked for.
 
-        A token must have at least `cutoff` times this trace's largest probability.
+        A token must have at least `cutoff` times this trace's largest probability. The sample's
+        `decoding` then applies to those logits: they can be drawn from, or searched with beams.
         """
         if not 0 < cutoff <= 1:
             raise UsageError(f"The cutoff must be above 0 and at most 1, not {cutoff}.")
-        return JointReply((self, other), Contrastive(strength, cutoff))
+        return JointReply(
+            (self, other), Policy(self.sample.decoding, Contrastive(strength, cutoff))
+        )
 
     def reply_with(self, other: Trace, choose: Callable[[Floats, Floats], int]) -> Reply:
         """Decode two traces in step. `choose` picks each token from their two sets of logits."""
-        return JointReply((self, other), OnHost(choose)).reply
+        return JointReply((self, other), Policy(mix=OnHost(choose))).reply
 
     def tokens_of(self, reply: str) -> list[int]:
         """A reply's tokens as they would follow this prompt."""

@@ -18,7 +18,7 @@ from pydantic import (
 
 from flowbench.errors import SampleError, UsageError
 from flowbench.inputs.options import describe_faults
-from flowbench.inputs.sample import Region, Score
+from flowbench.inputs.sample import Mark, Region, Score, Turn
 from flowbench.results.pieces import Piece
 from flowbench.results.statistics import Estimate
 
@@ -58,12 +58,18 @@ class Answer(_Json):
     cut_off: bool = False
     """Whether the token limit ended the reply before the model did."""
     details: dict[str, Any] = Field(default_factory=dict)
+    marks: list[Mark] = Field(default_factory=list)
+    """The task's labels on words of the prediction, in their order."""
 
     @classmethod
     def scored(cls, prediction: str, score: Score, *, cut_off: bool = False) -> Self:
         correct = score.correct
         if correct is None and score.value is not None:
             correct = score.value > 0
+        marks = sorted(score.marks, key=lambda mark: mark.start)
+        edges = [0, *(edge for mark in marks for edge in (mark.start, mark.end)), len(prediction)]
+        if edges != sorted(edges) or any(mark.start == mark.end for mark in marks):
+            raise SampleError("The task's marks are empty, overlap, or lie outside the reply.")
         return cls(
             prediction=prediction,
             score=score.value,
@@ -72,6 +78,7 @@ class Answer(_Json):
             unreadable=score.unreadable,
             cut_off=cut_off,
             details=dict(score.details),
+            marks=marks,
         )
 
 
@@ -90,6 +97,9 @@ class Record(Answer):
 
     id: str
     prompt: str = ""
+    system: str | None = None
+    earlier: list[Turn] = Field(default_factory=list)
+    """The turns before the prompt."""
     references: list[str] = Field(default_factory=list)
     choices: list[str] = Field(default_factory=list)
     category: str | None = None

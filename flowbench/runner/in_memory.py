@@ -17,7 +17,7 @@ from flowbench.inputs.sample import Sample
 
 SampleReader = Callable[[Task], Iterable[Sample]]
 """Takes the place of `Task.samples`."""
-_APPLIED_BY_THE_RUNNER = {"max_new_tokens", "subset"}
+_APPLIED_BY_THE_RUNNER = {"max_new_tokens", "subset", "decoding"}
 
 
 @runtime_checkable
@@ -53,7 +53,7 @@ def _listed(samples: Sequence[Any], task: Task) -> Sequence[Sample]:
     if unused := task.model_fields_set - _APPLIED_BY_THE_RUNNER:
         raise UsageError(
             f"A Sample is asked as it is, so the task's {', '.join(sorted(unused))} would not be "
-            f"applied. Only {' and '.join(sorted(_APPLIED_BY_THE_RUNNER))} are."
+            f"applied. Only {', '.join(sorted(_APPLIED_BY_THE_RUNNER))} are."
         )
     return samples
 

@@ -173,10 +173,7 @@ def read_split(task: Task, data: Path | None, reader: SampleReader | None = None
     if data is not None and not data.exists():
         raise UsageError(f"--data {data} does not exist.")
     try:
-        samples = [
-            sample if sample.max_new_tokens else replace(sample, max_new_tokens=task.max_new_tokens)
-            for sample in (reader(task) if reader else task.samples(data))
-        ]
+        samples = [_as_set_by(task, s) for s in (reader(task) if reader else task.samples(data))]
     except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
         fault = f"a record has no {error}" if isinstance(error, KeyError) else repr(error)
         raise FlowbenchError(
@@ -188,6 +185,11 @@ def read_split(task: Task, data: Path | None, reader: SampleReader | None = None
     for sample in samples:
         check_text(sample, data or task.name)
     return samples
+
+
+def _as_set_by(task: Task, sample: Sample) -> Sample:
+    limit = sample.max_new_tokens or task.max_new_tokens
+    return replace(sample, max_new_tokens=limit, decoding=task.decoding or sample.decoding)
 
 
 def draw_subset(split: list[Sample], size: int | None, seed: int) -> list[Sample]:
@@ -205,6 +207,7 @@ def check_unique(ids: Iterable[str], where: object) -> None:
 def check_text(sample: Sample, where: object, *more: str) -> None:
     """JSON can spell half of a character, as when an emoji was cut. No file can hold that."""
     texts = sample.id, sample.prompt, *sample.references, *sample.choices, *more
+    texts += (sample.system or "", *(t.prompt + t.reply for t in sample.earlier))
     try:
         "".join(map(str, texts)).encode()
     except UnicodeEncodeError as error:

@@ -36,6 +36,8 @@ def new_record(sample: Sample, **fields: Any) -> Record:
     return Record(
         id=sample.id,
         prompt=sample.prompt,
+        system=sample.system,
+        earlier=list(sample.earlier),
         references=list(sample.references),
         choices=list(sample.choices),
         category=sample.category,

@@ -82,7 +82,8 @@ class Study:
     ) -> Settings:
         own = _values_for(task, self.tasks, self.by_task)
         own |= _values_for(probe, self.probes, self.by_probe)
-        own["keep"] = own.get("keep") or self.catalogue.probes.kind(probe).keep
+        of_task = self.catalogue.tasks.kind(task).default_keep
+        own["keep"] = own.get("keep") or of_task or self.catalogue.probes.kind(probe).keep
         return checked_settings(
             plugin=probe,
             plugin_options=options[probe],

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 from flowbench.errors import NotApplicable, UsageError
@@ -30,7 +31,8 @@ def apply_method(method: Probe, plain: Trace) -> Subject:
             f"Nothing can be probed under {method.name}: its answer is not one trace of the model "
             f"but a {type(changed).__name__}, as when a method changes how the reply is decoded."
         )
-    if (changed.sample, changed.ids) != (plain.sample, plain.ids):
+    asked = replace(changed.sample, decoding=plain.sample.decoding)
+    if (asked, changed.ids) != (plain.sample, plain.ids):
         raise UsageError(
             f"Nothing can be probed under {method.name}: it answers another prompt, to which the "
             "sample's patches, boxes and question do not apply."

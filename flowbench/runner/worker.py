@@ -60,14 +60,14 @@ class _Limits(NamedTuple):
 class Worker:
     """Jobs on the same samples, on one model. The model that it is given keeps its own settings.
 
-    Orders and results name a job by its index.
+    Orders and results name a job by its index. `samples` take the place of the jobs' own.
     """
 
-    def __init__(self, jobs: Sequence[Job], model: Model) -> None:
+    def __init__(self, jobs: Sequence[Job], model: Model, samples: Sequence[Sample] = ()) -> None:
         settings = jobs[0].settings
         budget = None if settings.memory is None else Budget.of(model.module, settings.memory)
         self._jobs, self._model = jobs, model.variant(seed=settings.seed, budget=budget)
-        self._samples = {sample.id: sample for sample in jobs[0].samples}
+        self._samples = {sample.id: sample for sample in samples or jobs[0].samples}
         on_cpu = model.decoder.device.type == "cpu"
         batch_size = settings.batch_size or (CPU_QUESTIONS if on_cpu else QUESTIONS)
         self._widest = _Limits(self._model, batch_size)
@@ -205,7 +205,8 @@ class Worker:
 def run_samples(job: Job, model: Model, samples: Sequence[Sample]) -> Iterator[Result]:
     """The results of some of a job's samples, with no run folder."""
     wanted = {sample.id for sample in samples}
-    return Worker([job], model).process(make_orders(samples, job.settings.batch_size, [wanted]))
+    orders = make_orders(samples, job.settings.batch_size, [wanted])
+    return Worker([job], model, samples).process(orders)
 
 
 def _prompts(

@@ -12,9 +12,9 @@ from rich.console import Console
 from rich.progress import track
 from torch import Tensor
 
-from flowbench.engine.decoding import Stream
 from flowbench.engine.faults import is_fatal
 from flowbench.engine.replay import replay
+from flowbench.engine.stream import Stream
 from flowbench.errors import UsageError
 from flowbench.inputs.options import unknown
 from flowbench.inputs.sample import Sample

@@ -127,7 +127,11 @@ class LayerHooks:
                     held = keys <= (np.inf if self.is_cross else max(row, change.source.length - 2))
                     edges = np.ix_(heads.ravel(), [row], keys[held])
                     if (before := values[0][edges]).numel():
-                        after = change.rule(before.clone())
+                        given = (
+                            [] if change.labels is None else [change.labels_of(held.sum())[None]]
+                        )
+                        labels = (torch.from_numpy(own).to(before.device) for own in given)
+                        after = change.rule(before.clone(), *labels)
                         values[0][edges] = after.where(visible[0][edges], before)
         return values
 

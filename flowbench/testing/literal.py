@@ -99,15 +99,13 @@ class Literal:
             tokens.append(token)
         return tuple(tokens)
 
-    def generate(self, count: int) -> tuple[int, ...]:
-        """The stock `generate`, greedy, without the closing token."""
+    def generate(self, count: int, **settings: Any) -> tuple[int, ...]:
+        """The stock `generate`, greedy but for `settings`, without the closing token."""
         stops = sorted(self.model.stop_tokens)
         output = self._generate(
             **self._extended(()),
+            **{"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0} | settings,
             max_new_tokens=count,
-            do_sample=False,
-            num_beams=1,
-            repetition_penalty=1.0,
             eos_token_id=stops,
             pad_token_id=stops[0],
         )

@@ -2,6 +2,7 @@
 
 from flowbench import Task, hookimpl
 from flowbench_tasks.ask import Ask
+from flowbench_tasks.chair import Chair
 from flowbench_tasks.chartqa import ChartQA, ChartQAChainOfThought
 from flowbench_tasks.coco import Coco
 from flowbench_tasks.coco_objects import CocoObjects
@@ -27,6 +28,7 @@ def flowbench_tasks() -> list[type[Task]]:
         Custom,
         Ask,
         Pope,
+        Chair,
         TextVQA,
         Coco,
         CocoObjects,

@@ -1,11 +1,13 @@
 import base64
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
-from flowbench import Media, Region, Row, Sample, UsageError, read_table
+from flowbench import Media, Region, Row, Sample, Turn, UsageError, read_table
 from flowbench_tasks.answers import same_text
 from flowbench_tasks.kinds.closed import Closed
 from flowbench_tasks.kinds.prompts import BY_LETTER, options_text
@@ -26,6 +28,10 @@ class Custom(Closed, Frames):
 
     show_choices: bool = True
     """List a row's choices after the question, unless it or the template's {options} does."""
+    system: str | None = None
+    """The system prompt, for rows that have none in a column `system`."""
+    examples: Path | None = None
+    """A table like the data. All its rows are asked and answered before each question."""
 
     def samples(self, data: Path | None) -> Iterator[Sample]:
         if data is None or data.is_dir():
@@ -41,29 +47,45 @@ class Custom(Closed, Frames):
         return self._samples(Row(cells, source, f"row {n}") for n, cells in enumerate(rows, 1))
 
     def _samples(self, rows: Iterable[Row]) -> Iterator[Sample]:
+        examples = [self._example(row) for row in self._example_rows()]
         for number, row in enumerate(rows, start=1):
-            yield self.reordered(self._sample(row, str(number)), self.frames)
+            sample = self._sample(row, str(number))
+            for example, reply in reversed(examples):
+                sample = sample.after(example, reply)
+            yield self.reordered(sample, self.frames)
+
+    def _example_rows(self) -> Iterable[Row]:
+        if self.examples is None:
+            return ()
+        if not self.examples.is_file():
+            raise UsageError(f"-T examples: there is no file {self.examples}.")
+        return read_table(self.examples, "question", "text")
+
+    def _example(self, row: Row) -> tuple[Sample, str]:
+        example = self._sample(row, "example")
+        if not example.references:
+            raise row.error("an example needs an answer")
+        return example, example.references[0]
 
     def _sample(self, row: Row, default_id: str) -> Sample:
         # In LLaVA's and POPE's files the question is `text`. In others, that may be a caption.
         is_llava = "question" not in row and "question_id" in row
         question = row.text("text" if is_llava else "question")
-        has_picture = row.column("image", "image_path") is not None
-        if question is None or has_picture == ("video" in row):
+        history = _history(row)
+        earlier_media = [self._media(turn) for turn in history]
+        media = self._media(row)
+        if question is None or not (media or any(earlier_media)):
             raise row.error(
                 f"it needs a question, and an image or a video; it has {', '.join(row)}"
             )
-        media = (
-            _pictures(row, "image" if "image" in row else "image_path")
-            if has_picture
-            else [Media.video(_path(row, row["video"]), self.frames)]
-        )
+        if not media and (column := row.column("box", "counterfactual")):
+            raise row.error(f"its {column} needs a picture in the row itself, not in its history")
         choices = without_blanks(row.choices())
         answer_columns = ("answer", "answers", "label") if is_llava else ("answer", "answers")
         answers = [answer for answer in row.texts(*answer_columns) if answer]
         letters = [_letter(row, answer, choices) for answer in answers] if choices else []
         names = [choices[ascii_uppercase.index(letter)] for letter in letters] or answers
-        return Sample(
+        sample = Sample(
             row.text("id", "question_id", "index") or default_id,
             tuple(media),
             self._prompt(row, question, choices),
@@ -77,7 +99,23 @@ class Custom(Closed, Frames):
             extra={"action": row.text("action")} if "action" in row else {},
             counterfactual=self._counterfactual(row, media),
             contrast=_contrast(row, letters or answers, choices),
+            system=row.text("system", "system_prompt") or self.system,
         )
+        said = [(turn.text("question") or "", turn.text("answer") or "") for turn in history]
+        if history and not any(earlier_media):  # a talk about one picture shows it at the start
+            turns = (Turn(*words, len(media) * (n == 0)) for n, words in enumerate(said))
+            return replace(sample, earlier=tuple(turns))
+        for (prompt, reply), shown in reversed(list(zip(said, earlier_media, strict=True))):
+            sample = sample.after(Sample("", tuple(shown), prompt), reply)
+        return sample
+
+    def _media(self, row: Row) -> list[Media]:
+        column = row.column("image", "image_path")
+        if column and "video" in row:
+            raise row.error("it needs a question, and an image or a video; it has both of those")
+        if "video" in row:
+            return [Media.video(_path(row, row["video"]), self.frames)]
+        return _pictures(row, column) if column else []
 
     def _counterfactual(self, row: Row, media: list[Media]) -> tuple[Media, ...]:
         if "counterfactual" not in row:
@@ -99,6 +137,26 @@ class Custom(Closed, Frames):
         if choices and self.show_choices and not in_question and "{options}" not in self.template:
             return f"{prompt}\n{options_text(choices)}\n{BY_LETTER}"
         return prompt
+
+
+def _history(row: Row) -> list[Row]:
+    """Each earlier turn has a question, an answer and perhaps a picture, or is just that pair."""
+    cell = row.get("history", [])
+    try:
+        items = json.loads(cell) if isinstance(cell, str) else cell
+    except ValueError:  # as pandas writes a list into a CSV file
+        items = row.listed("history")
+    turns = []
+    for number, item in enumerate(items if isinstance(items, list) else [items], start=1):
+        is_pair = isinstance(item, list | tuple) and len(item) == 2
+        cells = {"question": item[0], "answer": item[1]} if is_pair else item
+        turn = Row(
+            cells if isinstance(cells, dict) else {}, row.file, f"{row.place}, turn {number}"
+        )
+        if "question" not in turn or "answer" not in turn:
+            raise turn.error('a history is a list such as [{"question": "...", "answer": "..."}]')
+        turns.append(turn)
+    return turns
 
 
 def _has_option_columns(row: Row) -> bool:

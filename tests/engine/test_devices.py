@@ -15,6 +15,7 @@ from tiny_models import FAMILIES
 OPTIONS = {
     "aif": {"controls": "pruning,no_picture", "maps": True},
     "patching": {"min_gap": 1e-4, "method": "attribution"},
+    "var": {"tau": 2.2},
     "flow": {"window": 3},
     "knockout": {"flows": "object->last", "layers": [(1, 4)], "heads": [0]},
 }
@@ -28,6 +29,8 @@ def findings(model):
         probe = entry.plugin.configure(OPTIONS.get(entry.plugin.name, {}))
         if not set(probe.needs) & set(model.adapter.lacks):
             sample = VIDEO if probe.name in ("amplify", "frame_order") else PICTURE
+            if probe.name == "cca" and model.adapter.name.startswith(("llava_", "internvl")):
+                continue  # their grids do not stand each in one piece
             _, finding = definitions.run(probe, model, sample, [PICTURE, TWO_PICTURES])
             answers = [one for one in (finding.answer, *finding.conditions.values()) if one]
             model.replies([answer for answer in answers if hasattr(answer, "reply")])

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from devices import gpu_model
 from flowbench import At, Cut, Drop, Reweigh
 from flowbench.engine import layer_attention
-from flowbench.engine.decoding import Stream
+from flowbench.engine.stream import Stream
 from flowbench.testing import Literal, noise_picture
 from pretend_gpus import tensors
 from support import PICTURE

@@ -12,7 +12,7 @@ from devices import gpu_model
 from flowbench import At, Cut, Drop
 from flowbench.engine import step_graph
 from flowbench.engine.decoder import Decoder
-from flowbench.engine.decoding import Stream
+from flowbench.engine.stream import Stream
 from flowbench.testing import Literal, noise_picture
 from support import PICTURE
 

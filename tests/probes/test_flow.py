@@ -7,7 +7,7 @@ from safetensors.numpy import save_file
 
 import definitions
 import flowbench
-from flowbench import Record, Run
+from flowbench import Mark, Record, Run
 from flowbench.results.records import Manifest
 from flowbench.results.run import arrays_file
 from flowbench_plugins.probes.flow.probe import Flow
@@ -49,7 +49,7 @@ def test_the_final_answer_starts_after_the_marker(tiny, marker):
 
 def stored_run(folder, replies):
     """Each reply is (piece, q / p) pairs; the ratio holds in the first of two layers."""
-    (folder / "arrays").mkdir()
+    (folder / "arrays").mkdir(exist_ok=True)
     records = []
     for index, (reply, correct, final) in enumerate(replies):
         ratios = np.log([[ratio for _, ratio in reply], [1] * len(reply)]).astype(np.float32)
@@ -76,17 +76,36 @@ def test_the_analyses_follow_from_the_stored_probabilities(tmp_path):
     assert first_layer == pytest.approx(expected, abs=1e-4)
 
 
-def test_the_word_table_takes_frequent_words_and_clips_rises(tmp_path):
+def word_table(run, flow):
+    tables = [piece for piece in Flow(flows=flow).summarise(run).pieces if piece.kind == "table"]
+    return tables[0] if tables else None
+
+
+@pytest.mark.parametrize("flow", ["image->text", "image->last"])
+def test_the_word_table_takes_frequent_words_and_clips_rises(tmp_path, flow):
     rare = [(f" w{n}", 0.01) for n in range(30)]
     replies = [
         [("Do", 0.25), ("g", 1.0), (" the", 0.8), (".", 0.1)],
         [(" dog", 3.0), (" the", 1.0), *rare],
     ]
-    run = stored_run(tmp_path, [(reply, True, None) for reply in replies])
-    [table] = [p for p in Flow(flows="image->text").summarise(run).pieces if p.title == "Words"]
-    assert [(word, count) for word, count, *_ in table.rows] == [("dog", 2), ("the", 2)]
-    assert math.isclose(table.rows[0][2], -25, abs_tol=1e-3)
+    table = word_table(stored_run(tmp_path, [(reply, True, None) for reply in replies * 5]), flow)
+    assert [(word, count) for word, count, *_ in table.rows] == [("dog", 10), ("the", 10)]
+    assert math.isclose(table.rows[0][2], -25, abs_tol=1e-3) and flow in table.caption
     assert math.isclose(table.rows[1][2], -10, abs_tol=1e-3)
+    for few in (replies * 4, [replies[0] * 9, replies[1]]):  # uses, and then pictures
+        assert word_table(stored_run(tmp_path, [(r, True, None) for r in few]), flow) is None
+
+
+def test_marked_words_get_curves_by_their_label(tmp_path):
+    reply = [(" A", 1.0), (" d", 0.25), ("og", 1.0), (" and", 1.0), (" cat", 0.9)]
+    run = stored_run(tmp_path, [(reply, False, None)])
+    marks = [Mark(2, 5, "real"), Mark(10, 13, "made up")]
+    run.samples[0] = run.samples[0].model_copy(
+        update={"prediction": "A dog and cat", "marks": marks}
+    )
+    by_label = Flow(flows="image->text").summarise(run).values["by_label"]
+    drops = {label: curves["image->text"][0] for label, curves in by_label.items()}
+    assert drops == pytest.approx({"real": -50, "made up": -10}, abs=1e-3)
 
 
 def test_a_run_writes_figures_and_marks_cross_attention_layers(tiny, tmp_path):

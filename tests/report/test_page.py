@@ -9,6 +9,7 @@ from PIL import Image, ImageStat
 from playwright.sync_api import expect, sync_playwright
 
 import flowbench
+from flowbench import Mark, Turn
 from flowbench.host.registry import registry
 from flowbench.report.page import render_page
 from flowbench.results.records import Answer
@@ -81,7 +82,7 @@ def test_each_probes_page_draws(visit, run_of, plugin, tmp_path):
         frames = [noise_picture(64, 48, n).load().frames[0] for n in range(n_frames)]
         row = {"video": write_video(tmp_path / "v.mp4", frames).name, "answer": "yes"}
         data = write_lines(tmp_path / "q.jsonl", [row | {"question": q} for q in "ABCD"])
-    options = {"min_gap": 1e-4} if plugin == "patching" else {}
+    options = {"patching": {"min_gap": 1e-4}, "var": {"tau": 2.2}}.get(plugin, {})
     run = run_of(plugin, data, load=[ROOT / "examples/blind.py"], plugin_options=options)
     assert run.summary.notes == [] and run.summary.n_probed == 4
     page = visit(run.folder / "report.html")
@@ -245,3 +246,15 @@ def test_a_folder_from_elsewhere_cannot_put_other_files_in_the_page(run_of, tmp_
         )
     ]
     assert '"frames":[null]' in render_page([run])
+
+
+def test_marks_and_earlier_turns_are_shown_as_text(visit, run_of, tmp_path):
+    run = run_of("baseline")
+    marks = [Mark(4, 7, "real object"), Mark(12, 15, NASTY, is_fault=True)]
+    fields = {"prediction": "🐈 A dog, no cat", "marks": marks, "earlier": [Turn(NASTY, "Yes.", 1)]}
+    run.samples[0] = run.samples[0].model_copy(update=fields | {"system": "Be brief."})
+    (file := tmp_path / "marked.html").write_text(render_page([run]))
+    page = visit(file, f"#sample/{run.samples[0].id}")
+    expect(page.locator("#detail td mark")).to_have_text(["dog", "cat"])
+    expect(page.locator("#detail mark.fault")).to_have_text(["cat", NASTY])
+    expect(page.locator("#detail details td")).to_have_text(["Be brief.", NASTY, "Yes."])

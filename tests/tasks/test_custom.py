@@ -3,6 +3,7 @@ import io
 import json
 import random
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import openpyxl
@@ -12,7 +13,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from flowbench import FlowbenchError, Region
+from flowbench import FlowbenchError, Region, Turn
 from flowbench.runner.job import read_split
 from flowbench_tasks import Custom
 from flowbench_tasks.kinds.prompts import BY_LETTER
@@ -266,3 +267,52 @@ def test_any_table_gives_samples_or_a_clear_error(tmp_path, text, row, noise):
             assert all(
                 isinstance(sample.prompt, str) and sample.media for sample in read(tmp_path / name)
             )
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".csv", ".parquet"])
+def test_a_history_and_a_system_prompt_are_read_from_any_table(tmp_path, suffix):
+    shown = {"question": "This?", "answer": "It's a dog.", "image": "a.png"}
+    rows = [
+        {"question": "Why?", "image": "b.png", "history": [shown | {"image": None}] * 2},
+        {"question": "And this?", "image": "b.png", "history": [shown], "system": "Be brief."},
+        {"question": "Why?", "history": [shown]},
+    ]
+    table, file = pandas.DataFrame(rows), tmp_path / f"q{suffix}"
+    {
+        ".jsonl": lambda: table.to_json(file, orient="records", lines=True),
+        ".csv": lambda: table.to_csv(file, index=False),
+        ".parquet": lambda: table.to_parquet(file),
+    }[suffix]()
+    samples = list(Custom(system="Look.").samples(file))
+    assert [[media.file.name for media in s.media] for s in samples] == [
+        ["b.png"],
+        ["a.png", "b.png"],
+        ["a.png"],
+    ]
+    turn = Turn("This?", "It's a dog.", 1)
+    assert [s.earlier for s in samples] == [(turn, replace(turn, n_media=0)), (turn,), (turn,)]
+    assert [s.system for s in samples] == ["Look.", "Be brief.", "Look."]
+
+
+def test_examples_are_asked_and_answered_before_each_question(tmp_path):
+    solved = [
+        {"question": q, "image": f"{q}.png", "answer": "b", "choices": ["b", "c"]} for q in "xy"
+    ]
+    examples = write_lines(
+        tmp_path / "shots" / "e.jsonl", [row | {"answer": "c"} for row in solved]
+    )
+    row = {"question": "z", "image": "z.png", "history": [["Hello?", "Yes."]], "box": [1, 2, 8, 9]}
+    [sample] = Custom(examples=examples).samples(write_lines(tmp_path / "q.jsonl", [row]))
+    assert [(t.prompt[0], t.reply, t.n_media) for t in sample.earlier] == [
+        ("x", "B", 1),
+        ("y", "B", 1),
+        ("H", "Yes.", 1),
+    ]
+    assert sample.media[0].file == examples.parent / "x.png" and sample.regions[0].media == 2
+
+
+@pytest.mark.parametrize("history", ["we talked", [{"question": "Well?"}], ["a", "b", "c"], 3])
+def test_a_history_of_another_form_is_refused(tmp_path, history):
+    file = write_lines(tmp_path / "q.jsonl", [{"question": "?", "image": "a", "history": history}])
+    with pytest.raises(FlowbenchError, match="turn 1: a history is a list"):
+        list(Custom().samples(file))

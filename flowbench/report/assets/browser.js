@@ -50,10 +50,37 @@ function listUpTo(count) {
   browser.listed = byId("list").children.length;
 }
 
+// A mark counts characters as Python does, where an emoji is one.
+function marked({ prediction, marks = [] }) {
+  const characters = [...prediction];
+  const text = (start, end) => characters.slice(start, end).join("");
+  const parts = marks.flatMap((mark, index) => [
+    text(marks[index - 1]?.end ?? 0, mark.start),
+    el(mark.is_fault ? "mark.fault" : "mark", { title: mark.label }, text(mark.start, mark.end)),
+  ]);
+  return [...parts, text(marks.at(-1)?.end ?? 0)];
+}
+
+function markLegend(answers) {
+  const byLabel = new Map(answers.flatMap((answer) => answer?.marks ?? []).map((mark) => [mark.label, mark]));
+  const keys = [...byLabel].sort().flatMap(([label, mark]) => [el(mark.is_fault ? "mark.fault" : "mark", {}, label), " "]);
+  return keys.length > 0 && el("p.quiet", {}, keys);
+}
+
+function conversation({ system, earlier = [] }) {
+  const row = (name, text) => el("tr", {}, el("th", {}, name), el("td", {}, text));
+  const shown = (count) => (count ? ` (${count} shown)` : "");
+  const turns = earlier.flatMap((turn) => [row(`user${shown(turn.n_media)}`, turn.prompt), row("assistant", turn.reply)]);
+  return (system || turns.length > 0) && el("details", { open: turns.length < 7 },
+    el("summary", {}, "Before the question"),
+    el("table.replies", {}, system && row("system", system), turns),
+  );
+}
+
 function replies(sample, card) {
   const row = (name, answer) => el("tr", {},
     el("th", {}, name),
-    el("td", {}, answer.error ?? (answer.prediction || el("span.quiet", {}, "(empty)"))),
+    el("td", {}, answer.error ?? (answer.prediction ? marked(answer) : el("span.quiet", {}, "(empty)"))),
     el("td.number", {}, badges(answer), answer.score !== undefined && el("span.interval", {}, `score ${short(answer.score)}`)),
   );
   const rows = sample.answers.flatMap((answer) => [
@@ -69,7 +96,8 @@ function replies(sample, card) {
     el("summary", {}, `Replies under ${conditions.length} other conditions`),
     el("table.replies", {}, conditions.map(([name, answer]) => row(name, answer))),
   );
-  return el(card, {}, el("table.replies", {}, rows), more);
+  const every = [...sample.answers.flatMap((a) => [a, a.baseline]), ...conditions.map(([, answer]) => answer)];
+  return el(card, {}, el("table.replies", {}, rows), more, markLegend(every), conversation(sample));
 }
 
 function showSample(sample) {

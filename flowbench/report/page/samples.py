@@ -15,7 +15,8 @@ from flowbench.results.run import Run
 
 MOST_SAMPLES = 10_000
 _QUESTION_FIELDS = {"id", "prompt", "references", "choices", "category", "regions"}
-_ANSWER_FIELDS = {"prediction", "score", "correct", "unreadable", "cut_off"}
+_CONVERSATION_FIELDS = {"system", "earlier"}
+_ANSWER_FIELDS = {"prediction", "score", "correct", "unreadable", "cut_off", "marks"}
 
 
 def pack_samples(runs: Sequence[Run], store: Store, budget: int) -> tuple[list[Any], list[str]]:
@@ -67,7 +68,9 @@ def _priority(sample: Match) -> int:
 
 
 def _texts(sample: Match) -> dict[str, Any]:
-    question = next(iter(sample.values())).model_dump(mode="json", include=_QUESTION_FIELDS)
+    first = next(iter(sample.values()))
+    question = first.model_dump(mode="json", include=_QUESTION_FIELDS)
+    question |= first.model_dump(mode="json", include=_CONVERSATION_FIELDS, exclude_defaults=True)
     return question | {"answers": [_answer(run, record) for run, record in sample.items()]}
 
 

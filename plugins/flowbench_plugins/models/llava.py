@@ -20,9 +20,13 @@ class Llava(Adapter):
     def render(self, processor: Any, sample: Sample) -> str:
         if self.prompt == "chat":
             return super().render(processor, sample)
-        pictures = f"{processor.image_token} " * len(sample.media)
-        words = " ".join(filter(None, [*sample.before, sample.prompt]))
-        return f"{sample.system or ''} USER: {pictures}{words} ASSISTANT:".lstrip()
+        text = f"{sample.system} " if sample.system else ""
+        for indices, prompt, reply in sample.turns:
+            pictures = f"{processor.image_token} " * len(indices)
+            before = sample.before[indices.start : indices.stop]
+            text += f"USER: {pictures}{' '.join(filter(None, [*before, prompt]))} ASSISTANT:"
+            text += "" if reply is None else f" {reply}{processor.tokenizer.eos_token}"
+        return text.lstrip()
 
     def picture_settings(self, processor: Any) -> dict[str, Any]:
         # CLIP's image processor, which the llava-hf checkpoints name, cannot pad to a square.

@@ -14,6 +14,12 @@ from flowbench_plugins.probes.circuits.knockout import Knockout
 from flowbench_plugins.probes.circuits.lens import Lens
 from flowbench_plugins.probes.circuits.sensitivity import Sensitivity
 from flowbench_plugins.probes.flow.probe import Flow
+from flowbench_plugins.probes.rivals.beams import Beams
+from flowbench_plugins.probes.rivals.cca import Cca
+from flowbench_plugins.probes.rivals.fastv import FastV
+from flowbench_plugins.probes.rivals.opera import Opera
+from flowbench_plugins.probes.rivals.pai import Pai
+from flowbench_plugins.probes.rivals.var import Var
 from flowbench_plugins.probes.rivals.vcd import Vcd
 from flowbench_plugins.probes.rivals.vicrop import ViCrop
 
@@ -36,4 +42,10 @@ def flowbench_probes() -> list[type[Probe]]:
         Activations,
         Vcd,
         ViCrop,
+        Beams,
+        Opera,
+        Cca,
+        Var,
+        Pai,
+        FastV,
     ]

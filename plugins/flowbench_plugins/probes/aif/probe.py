@@ -115,7 +115,7 @@ class Aif(Probe):
         conditions = {f"ratio {r}": masked(mask._replace(ratio=r)) for r in RATIOS if self.sweep}
         for name in get_args(Control) if "all" in self.controls else self.controls:
             blind = name == "no_picture"
-            conditions[name] = trace.ask(media=(), before=()) if blind else masked(others[name])
+            conditions[name] = trace.blind() if blind else masked(others[name])
 
         arrays = {"patches": trace.patches.table(), "attention": mean, "entropy": spread}
         if self.maps:

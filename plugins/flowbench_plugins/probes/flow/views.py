@@ -24,6 +24,13 @@ from flowbench import (
 
 Floats = NDArray[np.float64]
 Y_LABEL = "Change in probability (%)"
+FEWEST_USES, FEWEST_PICTURES = 10, 5
+"""A word is ranked only if it is used so often, and on so many pictures."""
+WORD_TABLES = {"image->text": "Words", "image->last": "Words by image->last"}
+"""The flows that words are ranked by, each with its table's title."""
+BY_LABEL = "Words by label"
+Use = tuple[Floats, str]
+"""Curves [flows, layers], and the cluster that they are from."""
 
 
 def change(differences: NDArray[Any], *, normalised: bool = True) -> Floats:
@@ -35,10 +42,26 @@ def change(differences: NDArray[Any], *, normalised: bool = True) -> Floats:
 
 def words(pieces: Sequence[str]) -> Iterator[tuple[str, slice]]:
     """Each word in lower case, and its tokens."""
+    found = list(re.finditer(r"[^\W_]+(?:['’.,-][^\W_]+)*", "".join(pieces)))
+    tokens = tokens_of(pieces, [word.span() for word in found])
+    return zip((word[0].lower() for word in found), tokens, strict=True)
+
+
+def marked(record: Record) -> Iterator[tuple[str, slice]]:
+    """Each of the task's marks as its label and its tokens, if the reply is what was followed."""
+    pieces = record.found["pieces"]
+    offset = "".join(pieces).find(record.prediction or "")
+    marks = record.marks if offset >= 0 else []
+    tokens = tokens_of(pieces, [(offset + mark.start, offset + mark.end) for mark in marks])
+    return zip((mark.label for mark in marks), tokens, strict=True)
+
+
+def tokens_of(pieces: Sequence[str], spans: Sequence[tuple[int, int]]) -> Iterator[slice]:
+    """The tokens that hold each span of characters."""
     ends = np.cumsum([len(piece) for piece in pieces])
-    for word in re.finditer(r"[^\W_]+(?:['’.,-][^\W_]+)*", "".join(pieces)):
-        first, final = np.searchsorted(ends, [word.start() + 1, word.end()]).tolist()
-        yield word[0].lower(), slice(first, final + 1)
+    for start, end in spans:
+        first, final = np.searchsorted(ends, [start + 1, end]).tolist()
+        yield slice(first, final + 1)
 
 
 @dataclass(frozen=True)
@@ -48,8 +71,8 @@ class FlowViews:
     windows: list[int]
 
     def overview(self) -> Overview:
-        panels: dict[tuple[str, str], list[tuple[Floats, str]]] = defaultdict(list)
-        by_word: dict[str, list[Floats]] = defaultdict(list)
+        panels: dict[tuple[str, str], list[Use]] = defaultdict(list)
+        by_word: dict[str, list[Use]] = defaultdict(list)
         verdicts = {record.correct for record in self.run.probed}
         for record in self.run.probed:
             differences = self._differences(record)
@@ -71,11 +94,15 @@ class FlowViews:
             for key, curve in curves.items():
                 panels[key].append((curve, record.group))
             for word, tokens in words(record.found["pieces"]):
-                by_word[word].append(np.minimum(change(first[..., tokens]), 0))
+                by_word[word].append((np.minimum(change(first[..., tokens]), 0), record.group))
+            for label, tokens in marked(record):
+                panels[BY_LABEL, label].append((change(first[..., tokens]), record.group))
 
         pieces = [self._mean(*key, samples) for key, samples in panels.items()]
-        pieces.sort(key=lambda piece: piece.figure)
-        values = {"delta": {series.name: series.y for series in pieces[0].series}}
+        pieces.sort(key=lambda piece: (piece.figure, piece.figure == BY_LABEL and piece.title))
+        values: dict[str, Any] = {"delta": {series.name: series.y for series in pieces[0].series}}
+        if labelled := [piece for piece in pieces if piece.figure == BY_LABEL]:
+            values["by_label"] = {p.title: {s.name: s.y for s in p.series} for p in labelled}
         return Overview(values, [*pieces, *self._words(by_word)])
 
     def sample(self, record: Record) -> list[Piece]:
@@ -108,46 +135,54 @@ class FlowViews:
     def _lines(self, curves: Floats) -> list[Series]:
         return [Series(*pair) for pair in zip(self.flows, curves.tolist(), strict=True)]
 
-    def _mean(self, figure: str, title: str, samples: list[tuple[Floats, str]]) -> Curves:
+    def _mean(self, figure: str, title: str, samples: list[Use]) -> Curves:
         curves, groups = np.array([curve for curve, _ in samples]), [group for _, group in samples]
         series = [
             Series.of(flow, statistics.means(curves[:, index], groups), floor=-100)
             for index, flow in enumerate(self.flows)
         ]
         has_bands = any(line.low for line in series)
-        caption = f"n = {len(samples)}{'; bands are 95% intervals' if has_bands else ''}."
+        count = f"n = {len(samples)}{' mentions' * (figure == BY_LABEL)}"
+        caption = f"{count}{'; bands are 95% intervals' if has_bands else ''}."
         return self._curves(title, series, figure=figure, caption=caption, headline=not figure)
 
-    def _words(self, by_word: dict[str, list[Floats]]) -> list[Piece]:
+    def _words(self, by_word: dict[str, list[Use]]) -> list[Piece]:
         """Table 1: of the most frequent words, those that need the picture most and least."""
-        if "image->text" not in self.flows or not by_word:
-            return []
-        often = np.percentile([len(seen) for seen in by_word.values()], 90)
-        curves = {w: np.mean(seen, axis=0) for w, seen in by_word.items() if len(seen) > often}
-        drops = {
-            w: float(curve[self.flows.index("image->text")].min()) for w, curve in curves.items()
+        often = np.percentile([len(uses) for uses in by_word.values()] or [0], 90)
+        frequent = {
+            word: uses
+            for word, uses in by_word.items()
+            if len(uses) > max(often, FEWEST_USES - 1)
+            and len({group for _, group in uses}) >= FEWEST_PICTURES
         }
+        curves = {word: np.mean([c for c, _ in uses], axis=0) for word, uses in frequent.items()}
+        tables = [
+            self._word_table(flow, curves, frequent)
+            for flow in WORD_TABLES
+            if flow in self.flows and len(curves) > 1
+        ]
+        listed = dict.fromkeys(str(row[0]) for table in tables for row in table.rows)
+        lines = [
+            self._curves(f"Word {word!r}", self._lines(curves[word]), figure="Word curves")
+            for word in listed
+        ]
+        return [*tables, *lines]
+
+    def _word_table(
+        self, flow: str, curves: dict[str, Floats], uses: dict[str, list[Use]]
+    ) -> Table:
+        drops = {word: float(own[self.flows.index(flow)].min()) for word, own in curves.items()}
         ranked = sorted(drops, key=lambda word: drops[word])
         shown = min(5, len(ranked) // 2)
-        most, least = ranked[:shown], ranked[::-1][:shown]
-        if not most:
-            return []
-        table = Table(
-            title="Words",
-            caption="Of the most frequent tenth of the words: the largest and smallest drops under "
-            "image->text.",
+        ends = {"most": ranked[:shown], "least": ranked[::-1][:shown]}
+        return Table(
+            title=WORD_TABLES[flow],
+            caption=f"The largest and smallest drops under {flow}, among the most frequent tenth "
+            f"of the words. Each has at least {FEWEST_USES} uses, on {FEWEST_PICTURES} pictures.",
             columns=["word", "count", "drop (%)", "needs the picture"],
-            rows=[
-                [w, len(by_word[w]), drops[w], "most" if w in most else "least"]
-                for w in most + least
-            ],
+            rows=[[w, len(uses[w]), drops[w], end] for end, own in ends.items() for w in own],
             headline=True,
         )
-        lines = [
-            self._curves(f"Word {w!r}", self._lines(curves[w]), figure="Word curves")
-            for w in most + least
-        ]
-        return [table, *lines]
 
     def _curves(self, title: str, series: list[Series], **more: Any) -> Curves:
         facts = self.run.manifest.checkpoint

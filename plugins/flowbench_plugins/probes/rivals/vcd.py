@@ -8,17 +8,16 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 import flowbench
-from flowbench import Finding, NotApplicable, Probe, Sample, UsageError
+from flowbench import Finding, Sample, UsageError
+from flowbench_plugins.probes.rivals.method import Rival, require_picture
 
 Floats = NDArray[np.float32]
 
 
-class Vcd(Probe):
+class Vcd(Rival):
     """Visual contrastive decoding (Leng et al., 2024): decode away from a noised picture."""
 
     name = "vcd"
-    keep = "all"
-    changes_answer = True
 
     a: float = Field(1.0, ge=0)
     """The weight of the contrast. 0 is the plain model."""
@@ -26,15 +25,19 @@ class Vcd(Probe):
     """A token must have at least this share of the top token's clean probability."""
     step: int = Field(500, ge=0, le=999)
     """The noise, as a step of forward diffusion out of 1000. The paper uses 999 on POPE."""
+    sample: bool = False
+    """Draw each token at a temperature of 1, as the authors' code does."""
 
     def check(self, samples: Sequence[Sample]) -> None:
-        if any(sample.candidates for sample in samples):
-            raise UsageError("vcd changes how a reply is decoded. Use it with -T scoring=reply.")
+        self.refuse_candidates(samples)
+        if self.sample and any(sample.decoding.num_beams > 1 for sample in samples):
+            raise UsageError("vcd cannot draw its tokens in a beam search.")
 
     def run(self, trace: flowbench.Trace) -> Finding:
-        if not len(trace.patches):
-            raise NotApplicable("The sample has no picture.")
+        require_picture(trace)
         noised = trace.with_pixels(lambda pixels: diffuse(pixels, self.step, trace.random()))
+        if self.sample and not trace.sample.decoding.temperature:
+            trace = trace.decoded(temperature=1.0)
         return Finding(answer=trace.contrast(noised, strength=self.a, cutoff=self.b))
 
 

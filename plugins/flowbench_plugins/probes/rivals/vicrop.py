@@ -16,23 +16,21 @@ from flowbench import (
     NotApplicable,
     Overlay,
     Piece,
-    Probe,
     Record,
     Region,
     Run,
     Shading,
 )
 from flowbench_plugins.probes.options import check_below
+from flowbench_plugins.probes.rivals.method import Rival
 
 SCALES = (1, 1.2, 1.4, 1.6, 1.8, 2)
 
 
-class ViCrop(Probe):
+class ViCrop(Rival):
     """ViCrop (Zhang et al., 2025): crop where the question draws attention, and ask again."""
 
     name = "vicrop"
-    keep = "all"
-    changes_answer = True
 
     layer: NonNegativeInt | None = None
     """The layer that is read. By default the authors' for LLaVA, 14 of 32, scaled to the model."""
