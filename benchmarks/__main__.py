@@ -12,6 +12,7 @@ PARTS = (
     "study",
     "lmms",
     "decoding",
+    "rivals",
     "knockout",
     "causal",
     "precision",

@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from benchmarks import causal, decoding, flow, subjects
+from benchmarks import causal, decoding, flow, rivals, subjects
 from benchmarks.aif import plain_replies
 from benchmarks.timing import Side, race
 from flowbench import Media, Sample
@@ -68,6 +68,7 @@ def run_tests(device):
     chosen = ["tests/engine/test_kernels.py"]
     if device != "cpu":
         chosen = ["tests/engine", "--ignore=tests/engine/test_devices.py"]
+        chosen += ["tests/probes/test_rivals.py"]
         chosen += ["-n", str(min(12, os.cpu_count() or 1))] if find_spec("xdist") else []
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", *chosen]
     environment = os.environ | {"FLOWBENCH_TEST_DEVICE": device}
@@ -89,6 +90,16 @@ def timings(name, model, stock, tiny, peers):
         yield aif(name, model, stock, pictures, each, repeats)
     for batch in (1, 32):
         yield decoding.compare(name, model, batch, 4 if tiny else 100, repeats, peer=stock)
+    yield from of_rivals(name, model, stock, tiny, repeats)
+
+
+def of_rivals(name, model, stock, tiny, repeats):
+    length, batch = (3, 2) if tiny else (64, 8)
+    for size in (1, batch):
+        yield rivals.beams(name, model, size, length, repeats, stock)
+    yield rivals.opera_table(name, model, batch, length // 2, repeats, stock)
+    yield rivals.pai(name, model, 4 * batch, length, repeats, stock)
+    yield rivals.fastv(name, model, repeats)
 
 
 def aif(name, model, stock, n_pictures, each, repeats):

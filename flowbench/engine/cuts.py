@@ -49,7 +49,8 @@ class CutTable:
             self._acts[entry][list(cut.layers)] = True
             self._source_extent[entry] = _extent(cut.source)
             self._hides_self[entry] = (cut.source.row_slots & cut.target.row_slots).any()
-        self._on_host = source, target, heads, ~self._acts, [len(branch) for branch in branches]
+        lengths = [own[0].source.length if own else 0 for own in by_branch]
+        self._on_host = source, target, heads, ~self._acts, lengths
         self._device = decoder.device
         self._acting: dict[tuple[int, int], list[tuple[int, ...]]] = {}
 

@@ -1,5 +1,6 @@
 """The decoding loop, for any policy and search, under any edit. It waits once a token."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -68,9 +69,15 @@ def next_logits(decoder: Decoder, branch: Branch) -> Tensor:
 
 def _with_shared_prompts(decoder: Decoder, requests: Sequence[Request]) -> list[Request]:
     """A reply's beams all read one copy of its edited prompt."""
-    with_beams = [b for r in requests if r.search.n_beams > 1 for b in r.branches]
-    shared = dict(zip(with_beams, settled(decoder, with_beams), strict=True))
-    return [replace(r, branches=[shared.get(b, b) for b in r.branches]) for r in requests]
+    shared = _settled(decoder, [request for request in requests if request.search.n_beams > 1])
+    return [replace(r, branches=shared.get(r, r.branches)) for r in requests]
+
+
+def _settled(decoder: Decoder, requests: Sequence[Request]) -> dict[Request, list[Branch]]:
+    """Each one's branches, computed as far as its beams agree, but for their last token."""
+    agreed = {r: os.path.commonprefix([beam[:-1] for beam in r.rows]) for r in requests}  # noqa: RUF071
+    done = iter(settled(decoder, [(b, agreed[r]) for r in requests for b in r.branches]))
+    return {request: [next(done) for _ in request.branches] for request in requests}
 
 
 def _growth(requests: Sequence[Request]) -> Growth:
@@ -115,11 +122,15 @@ def _decode_batch(decoder: Decoder, requests: Sequence[Request], growth: Growth)
 
 def _streams(decoder: Decoder, requests: Sequence[Request], growth: Growth) -> list[Stream]:
     """One for each of a reply's branches, with a row for each beam, up to the beam's end."""
-    by_row = [request.branches for request in requests for _ in range(growth.n_beams)]
-    columns, rows = list(zip(*by_row, strict=True)), [request.rows for request in requests]
-    seats = most_seats(decoder, columns, growth)
+    rows = [request.rows for request in requests]
+    seats = most_seats(decoder, list(zip(*(r.branches for r in requests), strict=True)), growth)
+    shared = _settled(decoder, requests if rows[0][0] else [])
+    by_row = [shared.get(r, r.branches) for r in requests for _ in range(growth.n_beams)]
     replied = [beam[:-1] for beams in rows for beam in beams]
-    streams = [Stream(decoder, c, growth.tokens, seats, replied, growth.n_ahead) for c in columns]
+    streams = [
+        Stream(decoder, column, growth.tokens, seats, replied, growth.n_ahead)
+        for column in zip(*by_row, strict=True)
+    ]
     if rows[0][0]:
         _advance(decoder, streams, rows)
     return streams

@@ -64,10 +64,9 @@ def working_bytes(decoder: Decoder, branch: Branch, n_rows: int, n_keys: int) ->
 def most_seats(decoder: Decoder, streams: Sequence[Sequence[Branch]], growth: Growth) -> int:
     """How far decoding may fill a batch with repeats, each of which costs as much as a branch."""
     widest = max(len(branch) - branch.start + 1 for stream in streams for branch in stream)
-    of_a_row = growth._replace(n_beams=1)
-    cost = sum(max(_bytes(decoder, b, widest, of_a_row) for b in stream) for stream in streams)
-    free = decoder.free_rows // (1 + growth.n_ahead)
-    return min(free, 3 * len(streams[0]), decoder.budget.working // cost)
+    cost = sum(max(_bytes(decoder, b, widest, growth) for b in stream) for stream in streams)
+    free, fitting = decoder.free_rows // (1 + growth.n_ahead), decoder.budget.working // cost
+    return min(free, growth.n_beams * min(3 * len(streams[0]), fitting))
 
 
 def seating(branches: Sequence[Branch], most_seats: int = 0) -> list[int]:

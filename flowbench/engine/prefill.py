@@ -1,6 +1,7 @@
 """The clean pass: compute a prompt's rows once, and keep their keys."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -28,14 +29,19 @@ def prefill(
     return [results[index] for index in range(len(branches))]
 
 
-def settled(decoder: Decoder, branches: Sequence[Branch]) -> list[Branch]:
-    """The branches with their edited rows computed, for several streams to read."""
-    edited = [branch for branch in dict.fromkeys(branches) if branch.start < len(branch)]
-    done = {
-        branch: Branch(branch.feed, rows, branch.edit, is_settled=True)
-        for branch, rows in zip(edited, prefill(decoder, edited), strict=True)
-    }
-    return [done.get(branch, branch) for branch in branches]
+@torch.no_grad()
+def settled(decoder: Decoder, replies: Sequence[tuple[Branch, Sequence[int]]]) -> list[Branch]:
+    """Each branch with its edited rows and these tokens computed, for several beams to read."""
+    longer = [
+        replace(branch, feed=branch.feed.followed_by(decoder.embed(tokens))) if tokens else branch
+        for branch, tokens in replies
+    ]
+    unread = [branch for branch in longer if branch.start < len(branch)]
+    read = dict(zip(unread, prefill(decoder, unread), strict=True))
+    return [
+        Branch(branch.feed, read[whole], branch.edit, is_settled=True) if whole in read else branch
+        for (branch, _), whole in zip(replies, longer, strict=True)
+    ]
 
 
 @guarded

@@ -123,7 +123,11 @@ class Var(Rival):
         """For each changed layer, [rows, hidden]: where its input exceeds tau times the RMS."""
         below = f"{self.from_layer - 1}..{trace.model.depth - 3}"
         for values in trace.scan(At("residual", trace.rows(rows), below)):
-            squares = values.tensor[0].float().square()
+            states = values.tensor[0].float()
+            added = trace.prefill.feed.additions.get(values.layers[0])
+            if added is not None and not rows.start:  # some towers feed the first layers too
+                states = states + added.to(states.device)
+            squares = states.square()
             yield (squares > self.tau**2 * squares.mean(-1, keepdim=True)).cpu().numpy()
 
 
