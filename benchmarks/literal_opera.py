@@ -3,6 +3,7 @@
 The tests hold flowbench to it, and the benchmark times it.
 """
 
+import inspect
 from collections import Counter, defaultdict
 from contextlib import contextmanager
 from functools import cache
@@ -53,6 +54,8 @@ class CachedPasses:
 
     def __init__(self, model, sample):
         self.literal, self._beams = Literal(model, sample), []
+        is_renamed = "cache" in inspect.signature(model.module.forward).parameters
+        self._cache_keyword = "cache" if is_renamed else "past_key_values"
 
     def logits(self, beams):
         if all(beam and beam[:-1] in self._beams for beam in beams):
@@ -76,7 +79,7 @@ class CachedPasses:
 
     def _step(self, tokens):
         ids = torch.tensor(tokens, device=self.literal.module.device)
-        return self._forward(input_ids=ids, past_key_values=self._cache)
+        return self._forward(input_ids=ids, **{self._cache_keyword: self._cache})
 
     @torch.no_grad()
     def _forward(self, **inputs):

@@ -22,14 +22,14 @@ BEAMS = 5
 def tables(options):
     model, name = subjects.smolvlm(options, subjects.UNTILED), "SmolVLM-256M"
     for batch in (1, 4):
-        yield beams(name, model, batch, 48, options.repeats)
-        yield opera_table(name, model, batch, 24, options.repeats)
+        yield beams(name, model, batch, 100, options.repeats)
+        yield opera_table(name, model, batch, 32, options.repeats)
     yield fastv(f"{name}, tiled", subjects.smolvlm(options, {}), options.repeats)
 
 
 def pictures(count, length):
-    """A photo, and then pictures of noise, with CHAIR's prompt."""
-    media = [subjects.CAT.media, *((noise_picture(640, 480, n),) for n in range(1, count))]
+    """Pictures of noise, of COCO's size, with CHAIR's prompt."""
+    media = [(noise_picture(640, 480, seed),) for seed in range(count)]
     asked = replace(subjects.CAT, prompt=Chair().template, max_new_tokens=length)
     return [replace(asked, id=str(n), media=own) for n, own in enumerate(media)]
 
@@ -60,7 +60,7 @@ def beams(name, model, batch, length, repeats, peer=None):
         Side("stock generate", partial(generate, peer or model, samples, num_beams=BEAMS)),
     ]
     title = f"{BEAMS} beams, {name}: {length} tokens, a batch of {batch}"
-    return race(title, sides, repeats, partial(agree_on_beams, model.dtype))
+    return race(title, sides, repeats, partial(as_likely, model, samples))
 
 
 def opera_table(name, model, batch, length, repeats, peer=None):
@@ -76,12 +76,15 @@ def opera_table(name, model, batch, length, repeats, peer=None):
         Side("eager attention, on a cache", literal, batch),
     ]
     title = f"OPERA, {name}: {length} tokens, a batch of {batch}"
-    return race(title, sides, repeats, lambda a, b: agree_on_beams(model.dtype, a[:1], b))
+    return race(title, sides, repeats, partial(as_likely, model, samples))
 
 
-def agree_on_beams(dtype, ours, theirs):
-    """In 16 bits, a tie late in the search can change even the first token."""
-    return agree(dtype, ours, theirs) or (dtype != "float32" and len(ours[0]) == len(theirs[0]))
+def as_likely(model, samples, ours, theirs):
+    """In 16 bits a tie late in the search can change the whole reply, but hardly its likelihood."""
+    if model.dtype == "float32":
+        return ours[: len(theirs)] == theirs
+    [trace] = model.variant().trace(samples[:1])
+    return abs(trace.logprobs(ours[0]).mean() - trace.logprobs(theirs[0]).mean()) < 0.25
 
 
 def pai(name, model, batch, length, repeats, peer):
@@ -92,7 +95,8 @@ def pai(name, model, batch, length, repeats, peer):
         Side("stock generate, no PAI, one at a time", partial(generate, peer, samples[:1]), batch),
     ]
     title = f"PAI, {name}: {length} tokens, a batch of {batch}"
-    return race(title, sides, repeats, lambda ours, theirs: len(ours[0]) == len(theirs[0]))
+    plain = answers(model, samples[:1])
+    return race(title, sides, repeats, lambda ours, theirs: agree(model.dtype, plain, theirs))
 
 
 def fastv(name, model, repeats):

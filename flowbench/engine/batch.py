@@ -10,7 +10,7 @@ from torch import Tensor
 
 from flowbench.engine.branch import Branch
 from flowbench.engine.cache import KVCache
-from flowbench.engine.changes import Change, Hiding
+from flowbench.engine.changes import Change, Hiding, Leaving
 from flowbench.engine.cross import CrossPictures
 from flowbench.engine.cuts import CutTable
 from flowbench.engine.decoder import Decoder
@@ -66,7 +66,10 @@ class Batch:
 
     @property
     def only_cuts(self) -> bool:
-        return all(kind is Hiding for kind, _ in self._changes)
+        return all(issubclass(kind, Hiding) for kind, _ in self._changes)
+
+    def only_drops(self, layer: int) -> bool:
+        return all(kind is Leaving for kind, own in self._changes if own == layer)
 
     def changes(
         self, kind: type[Kind], layer: int, owners: Owners

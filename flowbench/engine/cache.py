@@ -178,6 +178,15 @@ class KVCache:
             for tensor in stored:
                 tensor[targets, :, keys] = tensor[origins, :, keys]
 
+    def adopt(self, row: Places, index: Tensor) -> None:
+        """Give each branch a row that was just truncated. `index` holds whose, and which."""
+        column, places = self.length, index + upload([[0], [self.length]], index.device)
+        self.reserve(row)
+        for stored in self.tail.layers.values():
+            branches, columns = places.to(stored.keys.device)
+            for tensor in stored:
+                tensor[:, :, column] = tensor[branches, :, columns]
+
     def select(self, branches: Sequence[int]) -> None:
         """Keep these branches, in this order. Only their tails are copied."""
         self._in_place = [[spans[branch] for branch in branches] for spans in self._in_place]

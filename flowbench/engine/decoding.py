@@ -18,7 +18,7 @@ from flowbench.engine.policies import History, Policy
 from flowbench.engine.precision import Overflow, require_finite
 from flowbench.engine.prefill import settled
 from flowbench.engine.search import Offers, Search, Tokens
-from flowbench.engine.stream import Stream
+from flowbench.engine.stream import ANY, Stream
 from flowbench.errors import UsageError
 
 
@@ -96,28 +96,30 @@ def _decode_batch(decoder: Decoder, requests: Sequence[Request], growth: Growth)
     streams = _streams(decoder, in_batch, growth)
     running, n_waiting = set(in_batch), 0
     while True:
-        parents = np.arange(len(in_batch) * width).reshape(-1, width)
+        parents = np.tile(np.arange(width), (len(in_batch), 1))
+        tokens = np.full_like(parents, ANY)
         for index, offers in enumerate(_offers(decoder, streams, in_batch, rows)):
             if (request := in_batch[index]) not in running:
                 continue
             request.search.step(offers)
             is_open = request.search.result is None
             if is_open and (own_parents := _parents(request, rows[index])):
-                parents[index], rows[index] = parents[index, own_parents], request.rows
+                parents[index], rows[index] = own_parents, request.rows
+                tokens[index] = [beam[-1] for beam in rows[index]]
             else:
                 running.remove(request)
                 n_waiting += is_open
         if len(running) <= n_waiting:
             return
-        if width > 1:
-            for stream in streams:
-                stream.descend_from(parents.ravel().tolist())
         if len(in_batch) > max(len(running), decoder.free_rows // (width * (1 + growth.n_ahead))):
             staying = [index for index, request in enumerate(in_batch) if request in running]
             in_batch, rows = [in_batch[i] for i in staying], [rows[i] for i in staying]
+            parents, tokens = parents[staying], tokens[staying]
             for stream in streams:
                 stream.select([i * width + beam for i in staying for beam in range(width)])
-        _advance(decoder, streams, rows)
+        parents += width * np.arange(len(parents))[:, None]
+        for stream in streams:
+            stream.follow(parents.ravel(), tokens.ravel())
 
 
 def _streams(decoder: Decoder, requests: Sequence[Request], growth: Growth) -> list[Stream]:
@@ -131,17 +133,9 @@ def _streams(decoder: Decoder, requests: Sequence[Request], growth: Growth) -> l
         Stream(decoder, column, growth.tokens, seats, replied, growth.n_ahead)
         for column in zip(*by_row, strict=True)
     ]
-    if rows[0][0]:
-        _advance(decoder, streams, rows)
+    for stream in streams if rows[0][0] else ():
+        stream.advance(upload([beam[-1] for beams in rows for beam in beams], decoder.device))
     return streams
-
-
-def _advance(decoder: Decoder, streams: Sequence[Stream], rows: Sequence[list[Tokens]]) -> None:
-    """A reply that ended before its first token idles on the token 0."""
-    latest = [beam[-1] if beam else 0 for beams in rows for beam in beams]
-    tokens = upload(latest, decoder.device)
-    for stream in streams:
-        stream.advance(tokens)
 
 
 def _parents(request: Request, earlier: list[Tokens]) -> list[int] | None:

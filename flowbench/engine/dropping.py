@@ -1,6 +1,6 @@
 """Spares a layer its work on the rows that have left the sequence."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 import numpy as np
@@ -19,24 +19,24 @@ class Staying:
     computed all the same. No other row sees them.
     """
 
-    def __init__(self, index: Tensor | None = None, n_rows: int = 0) -> None:
+    def __init__(self, index: Tensor | None = None, n_rows: int = 0, *, is_fewer: bool = False):
         self._index, self._n_rows = index, n_rows
+        self.is_fewer = is_fewer
+        """Whether some rows have left, and the final one has not."""
+        self._branches = None if index is None else torch.arange(len(index), device=index.device)
+        self._rotary: tuple[object, tuple[Tensor, ...]] = None, ()
 
     @classmethod
-    def of(
-        cls, rows: Places, n_branches: int, drops: Iterable[tuple[int, Sequence[Leaving]]]
-    ) -> Self:
-        if not (by_branch := dict(drops)):
-            return cls()
+    def of(cls, rows: Places, n_branches: int, drops: Mapping[int, Sequence[Leaving]]) -> Self:
         gone = np.zeros((n_branches, len(rows)), dtype=bool)
-        for branch, changes in by_branch.items():
+        for branch, changes in drops.items():
             for change in changes:
                 gone[branch, rows.members(branch, change.source)] = True
         count = max(1, int((~gone).sum(axis=1).max()))
         if count == len(rows):
             return cls()
         index = np.argsort(gone, axis=1, kind="stable")[:, :count]
-        return cls(upload(index, rows.at.device), len(rows))
+        return cls(upload(index, rows.at.device), len(rows), is_fewer=not gone[:, -1].any())
 
     def pick(self, tensor: Tensor) -> Tensor:
         """From [branches or 1, rows, ...] to the rows that stay."""
@@ -44,18 +44,21 @@ class Staying:
             return tensor
         return tensor.expand(len(self._index), *tensor.shape[1:])[self._places(tensor)]
 
-    def pick_rotary(self, table: Tensor) -> Tensor:
-        """`pick` for [..., branches or 1, rows, width]."""
+    def pick_rotary(self, tables: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        """`pick` for tables [..., branches or 1, rows, width], which most layers share."""
         if self._index is None:
-            return table
-        return self.pick(table.movedim((-3, -2), (0, 1))).movedim((0, 1), (-3, -2))
+            return tables
+        if self._rotary[0] is not tables:
+            picked = (self.pick(table.movedim((-3, -2), (0, 1))) for table in tables)
+            self._rotary = tables, tuple(table.movedim((0, 1), (-3, -2)) for table in picked)
+        return self._rotary[1]
 
     def spread(self, tensor: Tensor) -> Tensor:
         """The other way, with zeros in the rows that have left."""
         if self._index is None:
             return tensor
         whole = tensor.new_zeros(len(tensor), self._n_rows, *tensor.shape[2:])
-        return whole.index_put(self._places(tensor), tensor)
+        return whole.index_put_(self._places(tensor), tensor)
 
     def spread_heads(self, tensor: Tensor) -> Tensor:
         """`spread` for [branches, heads, rows, width]."""
@@ -64,6 +67,5 @@ class Staying:
         return self.spread(tensor.transpose(1, 2)).transpose(1, 2)
 
     def _places(self, tensor: Tensor) -> tuple[Tensor, Tensor]:
-        assert self._index is not None
-        branches = torch.arange(len(self._index), device=tensor.device)[:, None]
-        return branches, self._index.to(tensor.device)
+        assert self._index is not None and self._branches is not None
+        return self._branches[:, None].to(tensor.device), self._index.to(tensor.device)

@@ -60,6 +60,16 @@ class LayerAttention:
                 output[branch, upload(run, output.device)] = mixed[0]
         return output
 
+    def among(self, staying: KeyValues) -> Tensor:
+        """The output of rows that stay, in their order, if the others' leaving is the only edit.
+
+        `query` and `staying` are those rows' alone. All of them see the same earlier keys.
+        """
+        final = slice(len(self.rows) - 1, len(self.rows))
+        segments = [self._segment(keys, stored, final) for keys, stored in self.keys[:-1]]
+        segments.append(Segment(ALL, staying, causal=True))
+        return attention.attend(self.query, segments, self.scale, may_see_nothing=False)
+
     def runs(self, rows: Indices) -> Iterator[Indices]:
         """Rising rows, in runs whose weights fit the memory budget."""
         n_keys = sum(len(keys.places) for keys, _ in self.keys)

@@ -63,10 +63,12 @@ class Masks:
 
     def is_causal(self, layer: int, keys: KeySet) -> bool:
         """Whether the keys are just the rows' own, and only their order hides any."""
+        return self.is_causal_but_for_cuts(layer, keys) and not self._cuts(layer, keys)
+
+    def is_causal_but_for_cuts(self, layer: int, keys: KeySet) -> bool:
         rows = self._rows.places
         plain = not rows.n_probes and self.looks_back and self._window(layer) is None
-        only_rows = keys.ends_in_rows and len(keys.places) == len(rows)
-        return plain and only_rows and not self._cuts(layer, keys)
+        return plain and keys.ends_in_rows and len(keys.places) == len(rows)
 
     def varies_by_row(self, layer: int, keys: KeySet) -> bool:
         """Whether the mask would have a flag for each row and key."""

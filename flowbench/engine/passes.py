@@ -31,6 +31,7 @@ class Pass:
         self._shared = {keys: KeySet.shared(keys, places) for keys in batch.cache.shared}
         self._cross = {keys: KeySet.shared(keys, places) for keys in pictures}
         self._masks = Masks(batch, rows)
+        self._latest_staying: tuple[object, Staying] = None, Staying()
 
     @cached_property
     def _rotary(self) -> list[Any]:
@@ -59,26 +60,44 @@ class Pass:
         sites = Sites(layer, places, batch.changes(Writing, layer, owners), tap)
         if is_cross and pictures is None:  # the stock model skips the layer
             return sites.visit("residual", states)
-        staying = Staying.of(places, len(states), batch.changes(Leaving, layer, owners))
+        staying = self._staying(len(states), dict(batch.changes(Leaving, layer, owners)))
+        keeps_apart = (
+            staying.is_fewer
+            and attend is LayerAttention.output
+            and not (is_cross or tap or states.requires_grad)
+            and batch.only_drops(layer)
+            and self._masks.is_causal_but_for_cuts(layer, self._own)
+        )
         arguments: Mapping[str, Any] = {}
         if is_cross and pictures:
             arguments = pictures.arguments(staying.pick(places.at), len(states))
 
         def attend_here(query: Tensor, new: KeyValues, settings: Mapping[str, Any]) -> Tensor:
             scale = settings.get("scaling") or query.shape[-1] ** -0.5
-            new = new if is_cross else KeyValues(*map(staying.spread_heads, new))
-            output = attend(self.attention(layer, staying.spread_heads(query), scale, new, owners))
+            whole = new if is_cross else KeyValues(*map(staying.spread_heads, new))
+            if keeps_apart:
+                return self.attention(layer, query, scale, whole, owners).among(new)
+            output = attend(
+                self.attention(layer, staying.spread_heads(query), scale, whole, owners)
+            )
             return staying.pick(sites.visit("head", output))
 
         def visit(site: Site, values: Tensor) -> Tensor:
             return staying.pick(sites.visit(site, staying.spread(values)))
 
-        rotary = tuple(map(staying.pick_rotary, self._rotary[layer]))
+        rotary = staying.pick_rotary(self._rotary[layer])
         with hooked(batch.decoder.layers[layer], sites.in_use, visit):
             output = batch.decoder.run_layer(
                 layer, staying.pick(states), rotary, attend_here, **arguments
             )
         return sites.visit("residual", staying.spread(output))
+
+    def _staying(self, n_entries: int, drops: dict[int, Sequence[Leaving]]) -> Staying:
+        """Layer after layer drops the same rows."""
+        if self._latest_staying[0] != (n_entries, drops):
+            staying = Staying.of(self.rows.places, n_entries, drops)
+            self._latest_staying = (n_entries, drops), staying
+        return self._latest_staying[1]
 
     def side_by_side(
         self, layers: Sequence[int], queries: Sequence[Tensor], scale: float

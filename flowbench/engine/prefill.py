@@ -55,11 +55,10 @@ def _prefill_batch(
     queries: dict[int, Queries] = {}
 
     def attend(attention: LayerAttention) -> Tensor:
-        if keep_queries:
-            queries[attention.layer] = Queries(attention.query, attention.scale)
+        queries[attention.layer] = Queries(attention.query, attention.scale)
         return attention.output()
 
-    states = Pass(batch, rows, store=True).run(attend)
+    states = Pass(batch, rows, store=True).run(attend if keep_queries else LayerAttention.output)
     require_finite(states)
     finals = final_rows(states, rows)
     return [

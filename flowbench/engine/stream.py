@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from flowbench.engine import step_graph
@@ -17,6 +19,20 @@ from flowbench.engine.passes import Pass
 from flowbench.engine.planning import seating
 from flowbench.engine.rows import Places, Rows, final_rows
 from flowbench.engine.search import Tokens
+
+ANY = -1
+"""In place of a token, for a branch whose reply has ended."""
+
+
+class _Tried(NamedTuple):
+    """What `look_ahead` has computed. The keys lie just past the cache's end."""
+
+    tokens: NDArray[np.int64]
+    """[branches, n_ahead]"""
+    states: Tensor
+    """[seats, n_ahead, hidden]"""
+    attention: Tensor
+    """[seats, n_ahead, positions]"""
 
 
 class Stream:
@@ -31,6 +47,7 @@ class Stream:
     """[branches, hidden]: the outputs that predict the next tokens."""
     _steps: int
     """How many the branches have taken in their present seats."""
+    _tried: _Tried | None
 
     def __init__(
         self,
@@ -81,22 +98,29 @@ class Stream:
             self.states = graph.step(rows)[self._seats_on_device]
         else:
             self._run(rows, watched=self._n_ahead > 0)
-        self._steps, self._steps_left = self._steps + 1, self._steps_left - 1
-        self._host_at, self._at = self._host_at + 1, self._at + 1
-        self._positions = self._positions + 1
+        self._count_step()
+
+    def follow(self, parents: NDArray[np.intp], tokens: NDArray[np.int64]) -> None:
+        """Make each branch its parent, a branch with the same prompt and edit, and one token."""
+        sources, tried = np.take(self._seats, parents[self._occupants]), self._tried
+        if (parents != np.arange(len(parents))).any():
+            self._batch.cache.copy_tails(sources.tolist())
+        if tried and not self._n_probes:
+            is_tried = (tried.tokens[parents] == tokens[:, None]) | (tokens[:, None] == ANY)
+            if is_tried.any(axis=1).all():
+                self._adopt(tried, sources, is_tried.argmax(axis=1)[self._occupants])
+                return
+        self.advance(upload(np.maximum(tokens, 0), self._decoder.device))
 
     def look_ahead(self, tokens: Tensor) -> Tensor:
         """Try `tokens` [branches, n_ahead] as each branch's next. Gives `Offers.attention`."""
-        _, ahead = self._watch(self._next_rows(tokens, self._n_ahead, self._n_ahead))
+        states, ahead = self._watch(self._next_rows(tokens, self._n_ahead, self._n_ahead))
+        self._tried = _Tried(tokens.cpu().numpy(), states, ahead)
         self._batch.cache.truncate(self._n_ahead)
         latest = torch.zeros_like(ahead[:, :1])
         if self._latest_attention is not None:
             latest[..., :-1] = self._latest_attention[:, :1]
         return torch.cat([latest, ahead], dim=1)[self._seats_on_device.to(ahead.device)]
-
-    def descend_from(self, parents: Sequence[int]) -> None:
-        """Give each branch the keys of its parent, a branch with the same prompt and edit."""
-        self._batch.cache.copy_tails([self._seats[parents[b]] for b in self._occupants])
 
     def select(self, branches: Sequence[int]) -> None:
         """Keep only these branches. They are numbered anew, in this order."""
@@ -123,6 +147,21 @@ class Stream:
         self._seats_on_device = upload(self._seats, self._decoder.device)
         self._steps = 0
         self._graph: step_graph.StepGraph | None = None
+        self._tried = None
+
+    def _adopt(self, tried: _Tried, seats: NDArray[np.intp], choices: NDArray[np.intp]) -> None:
+        """Take a step that `look_ahead` has computed already."""
+        index = upload([seats, choices], tried.states.device)
+        self._batch.cache.adopt(Places(self._at, self._host_at), index)
+        self.states = tried.states[index[0], index[1]][self._seats_on_device.to(index.device)]
+        index = index.to(tried.attention.device)
+        self._latest_attention = tried.attention[index[0], index[1], None]
+        self._count_step()
+
+    def _count_step(self) -> None:
+        self._steps, self._steps_left, self._tried = self._steps + 1, self._steps_left - 1, None
+        self._host_at, self._at = self._host_at + 1, self._at + 1
+        self._positions = self._positions + 1
 
     def _next_rows(self, tokens: Tensor, n_rows: int, n_probes: int) -> Rows:
         """Rows at each branch's next position, of `tokens` [branches, rows or 1]."""

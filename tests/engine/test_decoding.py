@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from packaging.version import Version
 from scipy.stats import chisquare
 
 from flowbench import At, BeamSearch, Cut, Decoding, Drop, Reweigh, Search, UsageError
@@ -37,10 +38,15 @@ def eager_to_stop(model):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_beams_and_the_repetition_penalty_give_the_tokens_of_generate(tiny, family):
     model, seen = eager_to_stop(tiny(family)), set()
+    encodes_first = Version(transformers.__version__) >= Version("5.27")
     penalty = {} if family == "mllama" else {"repetition_penalty": 1.3}  # stock fails on its ids
     for settings in ({"num_beams": 3}, {"num_beams": 4, "length_penalty": 2.0} | penalty, penalty):
         ours = replies(model, SAMPLES, **settings)
-        assert ours == [Literal(model, s).generate(s.max_new_tokens, **settings) for s in SAMPLES]
+        for sample, reply in zip(SAMPLES, ours, strict=True):
+            literal = Literal(model, sample)
+            # Older releases repeat each tile for the beams, where they should repeat each prompt.
+            if encodes_first or len(literal.inputs["pixel_values"]) == 1 or settings is penalty:
+                assert reply == literal.generate(sample.max_new_tokens, **settings)
         seen.add(tuple(ours))
     assert len(seen) > 1
 
