@@ -19,10 +19,10 @@ Generated from the code by `make docs`. `flowbench list NAME` prints the same, a
 `flowbench COMMAND --help` the commands' own flags. A value is read as JSON, or else as text.
 """
 INTERNAL = {
-    "Trace": "scene prefix prefill state branch binder n_cross_keys keys",
-    "Model": "state checked_once require_current refusing_samples read remember checked",
+    "Trace": "scene prefix prefill state branch is_plain binder n_cross_keys keys",
+    "Model": "state checked_once require_current refusing_samples read ranked_prefix remember checked",
     "Group": "key holds require_same_prompt row_slots singles_out_last prompt",
-    "Feed": "text text_start host_blocks text_position next_position streams first_rows "
+    "Feed": "text text_start ranks host_blocks text_position next_position streams first_rows "
     "followed_by",
     "Values": "rows origin",
     "Run": "summariser renderer",
