@@ -41,6 +41,6 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.full: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile -e '.[dev,lmms,ray]'
+	$(BIN)/pip install --quiet --no-compile -e '.[dev,lmms,lora,quantised,ray]'
 	$(COMPILE)
 	touch $@ .venv/.base

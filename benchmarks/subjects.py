@@ -20,7 +20,8 @@ WIDTHS = {
     "LLaVA-1.5-7B": ("llava", 4096, 11008, 32, 32, 32064),
     "Qwen2.5-VL-7B": ("qwen2_5_vl", 3584, 18944, 28, 4, 152064),
 }
-DEPTHS = {"LLaVA-1.5-7B": 32, "Qwen2.5-VL-7B": 28}
+HYBRID = {"Qwen3.5-9B": ("qwen3_5", 4096, 12288, 16, 4, 248320)}
+DEPTHS = {"LLaVA-1.5-7B": 32, "Qwen2.5-VL-7B": 28, "Qwen3.5-9B": 32}
 VISION_TOWERS = {
     "LLaVA-1.5-7B": {
         "hidden_size": 1024,
@@ -38,6 +39,14 @@ VISION_TOWERS = {
         "patch_size": 14,
         "window_size": 112,
         "fullatt_block_indexes": [7, 15, 23, 31],
+    },
+    "Qwen3.5-9B": {
+        "hidden_size": 1152,
+        "intermediate_size": 4304,
+        "depth": 27,
+        "num_heads": 16,
+        "patch_size": 16,
+        "num_position_embeddings": 2304,
     },
 }
 
@@ -92,13 +101,14 @@ def whole(name):
             size={"shortest_edge": 336}, crop_size=336
         )
     else:
-        processor.image_processor = transformers.Qwen2VLImageProcessor()
+        side = config.vision_config.patch_size
+        processor.image_processor = transformers.Qwen2VLImageProcessor(patch_size=side)
     return registry().models[family](), config, processor
 
 
 def tiny(name):
     """As `whole`, at the size that the tests use."""
-    family = WIDTHS[name][0]
+    family = (WIDTHS | HYBRID)[name][0]
     return registry().models[family](), *tiny_models().FAMILIES[family]()
 
 
@@ -121,7 +131,7 @@ def random_model(name, adapter, config, processor, device, dtype):
 
 
 def _with_language_of(name, depth):
-    family, hidden, intermediate, heads, key_heads, vocabulary = WIDTHS[name]
+    family, hidden, intermediate, heads, key_heads, vocabulary = (WIDTHS | HYBRID)[name]
     config, processor = tiny_models().FAMILIES[family]()
     language = config.text_config
     language.update(
@@ -139,4 +149,10 @@ def _with_language_of(name, depth):
         config.vision_config.out_hidden_size = hidden
         language.layer_types = ["full_attention"] * depth
         language.rope_parameters["mrope_section"] = [16, 24, 24]
+    if family == "qwen3_5":
+        config.vision_config.out_hidden_size = hidden
+        language.layer_types = (["linear_attention"] * 3 + ["full_attention"]) * (depth // 4)
+        language.rope_parameters |= {"mrope_section": [11, 11, 10], "partial_rotary_factor": 0.25}
+        language.update({"linear_key_head_dim": 128, "linear_value_head_dim": 128, "head_dim": 256})
+        language.update({"linear_num_key_heads": 16, "linear_num_value_heads": 32})
     return family, config, processor

@@ -6,9 +6,10 @@ from benchmarks import decoding, flow, subjects
 
 
 def tables(options):
-    for name in subjects.WIDTHS:
+    for name in subjects.WIDTHS | subjects.HYBRID:
         model, label = subjects.wide(name, options), f"{name}'s widths, {options.layers} layers"
         [trace] = model.trace([replace(subjects.CAT, prompt="Describe.")])
-        yield flow.sweep(label, trace, 16, 9 if options.layers > 9 else 3, options.repeats)
+        window, peers = 9 if options.layers > 9 else 3, name in subjects.WIDTHS
+        yield flow.sweep(label, trace, 16, window, options.repeats, peers=peers)
         yield decoding.compare(label, model, 8, 12, options.repeats)
         del model, trace

@@ -23,7 +23,7 @@ from flowbench.inputs.replies import without_reasoning
 from flowbench.inputs.rows import Row
 from flowbench.inputs.sample import Box, BoxUnits, Mark, Region, Sample, Score, Turn
 from flowbench.inputs.tables import read_json, read_table, read_text
-from flowbench.model.adapter import Adapter, Capability, Encoding
+from flowbench.model.adapter import Adapter, Capability, Conversion, Encoding
 from flowbench.model.edits import At, Cut, Drop, Edit, Reweigh, Write, parse_range
 from flowbench.model.groups import GROUPS, parse_flow, token_group
 from flowbench.model.values import Values
@@ -73,6 +73,7 @@ __all__ = [
     "Capability",
     "Clip",
     "ColouredText",
+    "Conversion",
     "CrossFeed",
     "Curves",
     "Cut",

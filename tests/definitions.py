@@ -44,10 +44,7 @@ def aif_mask(trace, literal, rule="gain"):
     """The ratio, the patches by falling entropy, and their mean attention."""
     layers, rows = literal.attention(), text_after_image(trace)
     d = np.array(
-        [
-            layers[n][rows][:, trace.patches.position].max(0)
-            for n in trace.model.cross_layers or range(len(layers))
-        ],
+        [layers[n][rows][:, trace.patches.position].max(0) for n in trace.model.picture_layers],
         float,
     )
     mu, order = d.mean(0), np.argsort(-entropy(d, axis=0), kind="stable")

@@ -37,7 +37,8 @@ def with_hooks(model, sample, before_layer):
             for number, layer in enumerate(model.module.get_decoder().layers):
 
                 def hook(layer, args, keywords, number=number):
-                    return (before_layer(number, args[0], keywords), *args[1:]), keywords
+                    keywords |= dict(zip(["per_layer_input"], args[1:], strict=False))
+                    return (before_layer(number, args[0], keywords),), keywords
 
                 hooks.enter_context(layer.register_forward_pre_hook(hook, with_kwargs=True))
             return literal.logits(tokens)
@@ -86,6 +87,8 @@ def fastv(trace, layer, ratio):
         kept = [row for row in range(mask.shape[-1]) if row not in dropped]
         keywords["attention_mask"] = mask[..., kept, :][..., kept]
         keywords["position_embeddings"] = [t[..., kept, :] for t in keywords["position_embeddings"]]
+        if keywords.get("per_layer_input") is not None:
+            keywords["per_layer_input"] = keywords["per_layer_input"][:, kept]
         return states[:, kept] if number == layer else states
 
     return with_hooks(trace.model, trace.sample, before_layer)

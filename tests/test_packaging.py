@@ -59,7 +59,7 @@ def test_in_a_new_environment_the_main_job_and_the_example_package_work(
     command = python.with_name("flowbench")
     assert all(
         name in run(command, "list")
-        for name in ("halves", "colours", "qwen2_vl", "flowbench-example")
+        for name in ("halves", "colours", "mistral3", "flowbench-example")
     )
     assert "fixed" in run(
         command,

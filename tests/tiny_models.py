@@ -27,7 +27,19 @@ def chatml(image, video):
     return template(turn, "<|im_end|>\n", "<|im_start|>assistant\n", image, video)
 
 
-VICUNA = template("{{ m.role.upper() }}: ", " ", "ASSISTANT:", "<image>\n", "<video>\n")
+VICUNA = (
+    "{% for m in messages %}{% if m.role != 'system' %}{{ m.role.upper() }}: {% endif %}"
+    "{% for c in m.content if c.type != 'text' %}{{ '<' + c.type + '>\\n' }}{% endfor %}"
+    "{% for c in m.content if c.type == 'text' %}{{ c.text }} {% endfor %}{% endfor %}"
+    "{% if add_generation_prompt %}ASSISTANT:{% endif %}"
+)
+"""As llava-hf's, it moves a turn's pictures before all its text."""
+THINKS = "{{ '<think>\\n' if add_generation_prompt }}"
+"""As Qwen3-VL's thinking models end their prompts."""
+MAY_THINK = (
+    THINKS + "{{ '\\n</think>\\n\\n' if add_generation_prompt and enable_thinking is false }}"
+)
+"""As Qwen3.5 does."""
 CHATML = ["<|im_start|>", "<|im_end|>"]
 VISION = {
     "hidden_size": 16,
@@ -180,7 +192,7 @@ def llava_onevision():
     return config, processor
 
 
-def _qwen(name, videos, language, vision):
+def _qwen(name, videos, language, vision, processor_name=None, ending=""):
     marks = {
         "image": "<|image_pad|>",
         "video": "<|video_pad|>",
@@ -190,14 +202,17 @@ def _qwen(name, videos, language, vision):
     tokenizer = tiny_tokenizer(
         CHATML, eos="<|im_end|>", **{f"{k}_token": v for k, v in marks.items()}
     )
+    if ending:
+        tokenizer.add_tokens(["<think>", "</think>"])
     size = {"patch_size": 8, "size": {"shortest_edge": 32 * 32, "longest_edge": 128 * 128}}
-    processor = getattr(tf, f"{name}Processor")(
+    processor = getattr(tf, f"{processor_name or name}Processor")(
         image_processor=tf.Qwen2VLImageProcessor(**size),
         video_processor=videos(**size),
         tokenizer=tokenizer,
         chat_template=chatml(
             *(f"<|vision_start|>{marks[k]}<|vision_end|>" for k in ("image", "video"))
-        ),
+        )
+        + ending,
     )
     rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 2, 2]}
     shape = {
@@ -208,7 +223,7 @@ def _qwen(name, videos, language, vision):
         "patch_size": 8,
     }
     config = getattr(tf, f"{name}Config")(
-        text_config=text(tokenizer, **language, rope_parameters=rope),
+        text_config=text(tokenizer, **{"rope_parameters": rope} | language),
         vision_config={**shape, "out_hidden_size": 48, **vision},
         **{f"{k}_token_id": tokenizer.convert_tokens_to_ids(v) for k, v in marks.items()},
     )
@@ -243,11 +258,60 @@ def enlarge_keys(folder):
     save_file(weights, file, {"format": "pt"})
 
 
-def qwen3_vl():
-    vision = {"deepstack_visual_indexes": [0, 1], "num_position_embeddings": 16}
-    return _qwen(
-        "Qwen3VL", tf.Qwen3VLVideoProcessor, {"model_type": "qwen3_vl_text", "head_dim": 12}, vision
-    )
+def qwen2_vl():
+    vision = {"embed_dim": 16, "hidden_size": 48, "mlp_ratio": 2}
+    return _qwen("Qwen2VL", tf.Qwen2VLVideoProcessor, {"model_type": "qwen2_vl_text"}, vision)
+
+
+DEEPSTACK = {"deepstack_visual_indexes": [0, 1], "num_position_embeddings": 16}
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+
+
+def qwen3_vl(ending=""):
+    language = {"model_type": "qwen3_vl_text", "head_dim": 12}
+    return _qwen("Qwen3VL", tf.Qwen3VLVideoProcessor, language, DEEPSTACK, ending=ending)
+
+
+def qwen3_vl_thinking():
+    return qwen3_vl(THINKS)
+
+
+def qwen3_vl_moe():
+    language = {"model_type": "qwen3_vl_moe_text", "head_dim": 12, **EXPERTS}
+    return _qwen("Qwen3VLMoe", tf.Qwen3VLVideoProcessor, language, DEEPSTACK, "Qwen3VL")
+
+
+def qwen3_5(name="Qwen3_5", **more):
+    linear, full = "linear_attention", "full_attention"
+    rope = {"rope_type": "default", "rope_theta": 100.0, "partial_rotary_factor": 0.75}
+    language = {
+        "model_type": "qwen3_5_text",
+        "head_dim": 16,
+        "layer_types": [linear, full, linear, linear, full, full],
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+        "linear_key_head_dim": 8,
+        "linear_value_head_dim": 12,
+        "rope_parameters": rope | {"mrope_section": [2, 2, 2], "mrope_interleaved": True},
+    }
+    vision = {"num_position_embeddings": 16}
+    return _qwen(name, tf.Qwen3VLVideoProcessor, language | more, vision, "Qwen3VL", MAY_THINK)
+
+
+def qwen3_5_moe():
+    experts = EXPERTS | {"shared_expert_intermediate_size": 16}
+    config, processor = qwen3_5("Qwen3_5Moe", model_type="qwen3_5_moe_text", **experts)
+    del config.text_config.intermediate_size  # as in the published configs
+    return config, processor
+
+
+def slow_the_decay(folder):
+    """As in trained models, some heads' states last through a whole picture."""
+    weights = load_file(file := folder / "model.safetensors")
+    for name, rates in weights.items():
+        if name.endswith("A_log"):
+            rates.copy_(rates.new_tensor([-6, -4, -2, 2]))
+    save_file(weights, file, {"format": "pt"})
 
 
 def mllama():
@@ -311,6 +375,58 @@ def gemma3():
     return config, processor
 
 
+def gemma4(**language):
+    """Like the small published ones: an embedding for each layer, and keys that layers share."""
+    marks = {"boi": "<|image>", "eoi": "<image|>", "image": "<|image|>"}
+    marks |= {"boa": "<|audio>", "eoa": "<audio|>", "audio": "<|audio|>"}
+    special = ["<|turn>", "<turn|>", "<|think|>", "<|channel>", "<channel|>", "<|video|>"]
+    tokenizer = tiny_tokenizer(special, bos="<bos>", **{f"{k}_token": v for k, v in marks.items()})
+    start = "{{ bos_token }}{{ '<|turn>system\\n<|think|><turn|>\\n' if enable_thinking }}"
+    turn, sizes = "<|turn>{{ m.role + '\\n' }}", {"patch_size": 4, "max_soft_tokens": 70}
+    processor = tf.Gemma4Processor(
+        tf.Gemma4AudioFeatureExtractor(),
+        tf.Gemma4ImageProcessor(**sizes),
+        tokenizer,
+        tf.Gemma4VideoProcessor(**sizes),
+        template(turn, "<turn|>\n", "<|turn>model\n", "<|image|>", "<|video|>", start),
+    )
+    small = {
+        "head_dim": 8,
+        "global_head_dim": 16,
+        "sliding_window": 40,
+        "layer_types": ["sliding_attention", "full_attention"] * 3,
+        "num_kv_shared_layers": 2,
+        "vocab_size_per_layer_input": len(tokenizer),
+        "hidden_size_per_layer_input": 8,
+        "final_logit_softcapping": 3.0,
+    }
+    ids = {k: tokenizer.convert_tokens_to_ids(marks[k]) for k in ("boi", "eoi", "image", "audio")}
+    vision = {"num_key_value_heads": 2, "head_dim": 8, "position_embedding_size": 256}
+    config = tf.Gemma4Config(
+        text_config=text(tokenizer, "gemma4_text", **small | language),
+        vision_config={**VISION, **vision, "patch_size": 4},
+        video_token_id=processor.video_token_id,
+        tie_word_embeddings=False,
+        **{f"{k}_token_id": token for k, token in ids.items()},
+    )
+    return config, processor
+
+
+def gemma4_large():
+    """Like the large ones: patches that see each other, keys that are the values, and experts."""
+    return gemma4(
+        use_bidirectional_attention="vision",
+        attention_k_eq_v=True,
+        num_global_key_value_heads=1,
+        num_kv_shared_layers=0,
+        hidden_size_per_layer_input=0,
+        enable_moe_block=True,
+        num_experts=4,
+        top_k_experts=2,
+        moe_intermediate_size=16,
+    )
+
+
 def internvl():
     marks = {
         "start_image_token": "<img>",
@@ -347,9 +463,17 @@ BUILDERS = (
     mllama,
     gemma3,
     internvl,
+    qwen2_vl,
+    qwen3_vl_moe,
+    qwen3_5,
+    qwen3_5_moe,
+    gemma4,
+    gemma4_large,
 )
 FAMILIES = {build.__name__: build for build in BUILDERS}
-VARIANTS = {build.__name__: build for build in (llava_wide_heads, llava_dynamic_rope)}
+VARIANTS = {
+    build.__name__: build for build in (llava_wide_heads, llava_dynamic_rope, qwen3_vl_thinking)
+}
 """Only the tests that name one run on it."""
 
 
@@ -358,4 +482,6 @@ def save(family, folder, **changes):
     save_tiny(*build(**changes), folder)
     if family == "qwen2_5_vl_large_keys":
         enlarge_keys(folder)
+    if family.startswith("qwen3_5"):
+        slow_the_decay(folder)
     return folder

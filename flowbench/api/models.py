@@ -33,9 +33,9 @@ def load_model(
     """
     plugins = registry(*load)
     if not isinstance(model, str | Path):
-        if dtype or device or options.get("revision"):
+        if dtype or device or any(map(options.get, ("revision", "quantize", "base"))):
             raise UsageError(
-                "A model that is loaded already has its dtype, device and revision. Choose them "
+                "A model that is loaded already has its dtype, device and weights. Choose them "
                 "when you load it, or give its name in its place."
             )
         return _wrap(model, processor, plugins, options, memory)

@@ -15,6 +15,7 @@ from flowbench.engine.cross import CrossPictures
 from flowbench.engine.cuts import CutTable
 from flowbench.engine.decoder import Decoder
 from flowbench.engine.devices import upload
+from flowbench.engine.recurrence import Recurrence
 from flowbench.engine.reweighing import Edges
 
 Kind = TypeVar("Kind", bound=Change)
@@ -35,7 +36,7 @@ class Batch:
     """Each branch inherits its clean rows before its entry in `starts`.
 
     Branches that all have one prefill and one start may give a single entry. Their number can then
-    change from layer to layer. `room` and `absorb` are the cache's.
+    change from layer to layer. `room` is the cache's. A batch that `decodes` takes many passes.
     """
 
     def __init__(
@@ -45,7 +46,7 @@ class Batch:
         starts: Sequence[int],
         room: int = 0,
         *,
-        absorb: bool = False,
+        decodes: bool = False,
     ) -> None:
         self.decoder = decoder
         self.cuts = CutTable(decoder, branches)
@@ -59,7 +60,8 @@ class Batch:
         """Where the rules of `Reweighing` apply, for as long as the branches stay."""
         heirs = branches[: len(starts)]
         inherited = [b.spans_before(start) for b, start in zip(heirs, starts, strict=True)]
-        self.cache = KVCache(inherited, decoder.device, room, absorb=absorb)
+        self.cache = KVCache(inherited, decoder.device, room, absorb=decodes)
+        self.recurrence = Recurrence(decoder, branches, inherited, self.cache.tail, carries=decodes)
         pictures = [branch.feed.cross for branch in heirs if branch.feed.cross]
         projected = [b.prefill.cross for b in heirs if b.prefill and b.prefill.cross]
         self.cross = CrossPictures(pictures, projected) if pictures else None
@@ -80,10 +82,16 @@ class Batch:
                 if branch in by_branch:
                     yield entry, cast("list[Kind]", by_branch[branch])
 
+    def descend(self, sources: Sequence[int]) -> None:
+        """Give each branch the keys and states of another, which has the same prompt and edit."""
+        self.cache.copy_tails(sources)
+        self.recurrence.reorder(sources)
+
     def select(self, branches: Sequence[int]) -> None:
         """Keep these branches, in this order."""
         self.owners = Owners([self.owners.indices[b] for b in branches], self.decoder.device)
         self.known_edges.clear()
         self.cache.select(branches)
+        self.recurrence.reorder(branches)
         if self.cross is not None:
             self.cross.select(branches)

@@ -26,10 +26,17 @@ class Slab:
     """Keys and values by layer, with a slot for each branch of the pass that wrote them."""
 
     layers: dict[int, KeyValues] = field(default_factory=dict)
+    inputs: dict[int, Tensor] = field(default_factory=dict)
+    """By linear-attention layer, its rows' inputs [slots, rows, width]."""
+    states: dict[int, Tensor] = field(default_factory=dict)
+    """Those layers' final states, if the pass began at the prompt's start."""
+    states_after: list[int] = field(default_factory=list)
+    """For each slot, how many rows those states have seen."""
 
     @property
     def nbytes(self) -> int:
-        return sum(tensor.nbytes for stored in self.layers.values() for tensor in stored)
+        every = *self.layers.values(), self.inputs.values(), self.states.values()
+        return sum(tensor.nbytes for tensors in every for tensor in tensors)
 
     def read(self, layer: int, slots: slice, n_keys: int) -> KeyValues:
         return KeyValues(*(tensor[slots, :, :n_keys] for tensor in self.layers[layer]))
@@ -57,6 +64,9 @@ def joined(spans: Sequence[Span]) -> Span:
     for layer in spans[0].slab.layers:
         columns = zip(*(span.read(layer) for span in spans), strict=True)
         slab.layers[layer] = KeyValues(*(torch.cat(column, dim=2) for column in columns))
+    for layer in spans[0].slab.inputs:
+        parts = [span.slab.inputs[layer][span.slot, : span.n_rows] for span in spans]
+        slab.inputs[layer] = torch.cat(parts)[None]
     return Span(slab, 0, spans[0].start, spans[-1].stop)
 
 

@@ -2,9 +2,10 @@
 
 import copy
 import inspect
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
@@ -13,14 +14,17 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
+from flowbench.engine.delta_rule import Mixer
 from flowbench.engine.devices import upload
 from flowbench.engine.feed import Feed
 from flowbench.engine.kernels import KeyValues
 from flowbench.engine.layer_graphs import AttentionFunction, LayerGraphs
+from flowbench.engine.layer_kinds import layer_kinds
 from flowbench.engine.memory import Budget
 from flowbench.engine.onednn import OneDnnLinear
 from flowbench.engine.packed_attention import packed, packing_configs
 from flowbench.engine.precision import MixedLinear, Overflow, require_finite
+from flowbench.engine.side_inputs import SideInputs
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -49,20 +53,8 @@ def _attention(
 AttentionInterface.register("flowbench", _attention)
 
 
-class Unsupported(Exception):
-    """The model does something that the engine would not reproduce."""
-
-
 class _FrontEndDone(Exception):
     pass
-
-
-@dataclass(frozen=True)
-class LayerKind:
-    """What decides which keys a layer's rows see."""
-
-    cross: bool = False
-    window: int | None = None
 
 
 @contextmanager
@@ -146,17 +138,35 @@ class Decoder:
         self.rotary_waits = "longrope" in str(getattr(self.stock.rotary_emb, "rope_type", ""))
         """Whether the rotary embedding reads the positions on the host."""
         self._rotary_types = [(kind,) for kind in config.layer_types] if by_type else None
-        self.head_width: int = getattr(config, "head_dim", None) or config.hidden_size // self.heads
-        head_bytes = self.depth * self.head_width * self.dtype.itemsize
-        self.cache_bytes: int = 2 * getattr(config, "num_key_value_heads", self.heads) * head_bytes
-        """The size of one row's keys and values in all layers."""
-        self.query_bytes: int = self.heads * head_bytes
-        """The size of one row's queries in all layers."""
-        self.row_bytes: int = 4 * (3 * config.intermediate_size + 8 * config.hidden_size)
-        """The size of one row's working tensors in a layer."""
+        self._logit_cap: float | None = getattr(config, "final_logit_softcapping", None)
         self._packing = packing_configs(model) if packs_windows else []
         self.graphs = LayerGraphs(self.layers, self.device)
-        self.kinds = self._layer_kinds(cross_layers)
+        self.side = SideInputs(self.stock)
+        linear = {n: getattr(layer, "linear_attn", None) for n, layer in enumerate(self.layers)}
+        self.mixers = {n: Mixer(stock) for n, stock in linear.items() if Mixer.fits(stock)}
+        """Those of the linear-attention layers."""
+        self.kinds = layer_kinds(self, cross_layers)
+        self._measure(config)
+
+    def _measure(self, config: Any) -> None:
+        size, mixers = self.dtype.itemsize, self.mixers.values()
+        self.head_width: int = max(kind.head_width for kind in self.kinds)
+        """That of the widest heads. At the site "head", narrower ones are padded with zeros."""
+        per_layer = max(2 * kind.key_heads * kind.head_width for kind in self.kinds) * size
+        self.key_bytes: int = (self.depth - len(mixers)) * per_layer
+        """The size of one row's keys and values in all layers."""
+        self.cache_bytes: int = self.key_bytes + size * sum(mixer.width for mixer in mixers)
+        """The same with its inputs to the linear-attention layers, which a prefill keeps too."""
+        self.state_bytes: int = 4 * sum(math.prod(mixer.state_shape) for mixer in mixers)
+        """The size of one sequence's states in those layers."""
+        self.query_bytes: int = (self.depth - len(mixers)) * self.heads * self.head_width * size
+        """The size of one row's queries in all layers."""
+        chosen = getattr(config, "num_experts_per_tok", None) or getattr(config, "top_k_experts", 0)
+        of_experts = (getattr(config, "moe_intermediate_size", 0) or 0) + self.hidden_size
+        inner = getattr(config, "intermediate_size", 0) + (chosen or 0) * of_experts
+        of_mixer = 12 * max((mixer.width for mixer in mixers), default=0)
+        self.row_bytes: int = 4 * (max(3 * inner, of_mixer) + 8 * self.hidden_size)
+        """The size of one row's working tensors in a layer."""
 
     @property
     def depth(self) -> int:
@@ -177,6 +187,8 @@ class Decoder:
         """
         arguments: dict[str, Any] = {}
         captured: list[Tensor] = []
+        tokens: list[Tensor] = []
+        table = self.side.token_table
 
         def at_decoder(module: Any, args: Any, kwargs: dict[str, Any]) -> None:
             arguments.update(kwargs)
@@ -188,6 +200,9 @@ class Decoder:
         with (
             self.stock.register_forward_pre_hook(at_decoder, with_kwargs=True),
             self.stock.rotary_emb.register_forward_pre_hook(at_rotary, with_kwargs=True),
+            table.register_forward_pre_hook(lambda m, a: tokens.append(a[0]))
+            if table is not None
+            else nullcontext(),
             self._running(self.model),
             packed(self._packing),
             suppress(_FrontEndDone),
@@ -199,7 +214,11 @@ class Decoder:
                     require_finite(tensor)
         embeddings, positions = (tensor.to(self.device) for tensor in captured)
         positions = positions.expand(*positions.shape[:-2], len(embeddings), -1)
-        return list(map(Feed, embeddings, positions.unbind(-2))), arguments
+        feeds = list(map(Feed, embeddings, positions.unbind(-2)))
+        if tokens:
+            by_feed = zip(feeds, tokens[0].cpu().numpy(), strict=True)
+            feeds = [replace(feed, tokens=own) for feed, own in by_feed]
+        return feeds, arguments
 
     def to_device(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """A processor's output, as the stock model takes it."""
@@ -216,6 +235,10 @@ class Decoder:
         embeddings: Tensor = self.model.get_input_embeddings()(tokens)
         return embeddings
 
+    def extended(self, feed: Feed, tokens: Sequence[int]) -> Feed:
+        """The feed with more rows of text."""
+        return feed.followed_by(self.embed(tokens), tokens) if len(tokens) else feed
+
     def rotary(self, states: Tensor, positions: Tensor) -> list[Any]:
         """Each layer's rotary embedding for positions [..., branches, rows]."""
         types = self._rotary_types or [()] * self.depth
@@ -227,14 +250,13 @@ class Decoder:
     ) -> Tensor:
         """[branches, rows, hidden] through one stock layer."""
         if arguments:
-            return self._run_plainly(layer, states, rotary, attend, **arguments)
-        return self.graphs.run(self._run_plainly, layer, states, rotary, attend)
+            return self.run_plainly(layer, states, rotary, attend, **arguments)
+        return self.graphs.run(self.run_plainly, layer, states, rotary, attend)
 
-    def _run_plainly(
+    def run_plainly(
         self, layer: int, states: Tensor, rotary: Any, attend: AttentionFunction, **arguments: Any
     ) -> Tensor:
-        if isinstance(self.products, OneDnnLinear):
-            attend = partial(self.products.unwatched, attend)
+        attend = self.unwatched(attend)
         with self._running(self.layers[layer]):
             output: Tensor = self.layers[layer](
                 states,
@@ -245,11 +267,17 @@ class Decoder:
             )
         return output
 
+    def unwatched(self, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        """For a function with no matrix of the model in it, which a layer is to call."""
+        is_watched = isinstance(self.products, OneDnnLinear)
+        return partial(OneDnnLinear.unwatched, function) if is_watched else function
+
     def logits(self, states: Tensor) -> Tensor:
         """[rows, hidden] through the final norm and the head, to [rows, vocabulary] in float32."""
         with self.products:
             logits: Tensor = self.head(self.stock.norm(states))
-        return logits.float()
+        cap = self._logit_cap
+        return logits.float() if cap is None else (logits.float() / cap).tanh() * cap
 
     def branches_at_once(self, n_rows: int, n_bytes: int) -> int:
         """How many branches, each of so many rows and bytes, go through a layer at once."""
@@ -267,30 +295,3 @@ class Decoder:
     def _running(self, module: Any) -> Iterator[None]:
         with borrowed(self.stock.config, module, "flowbench"), self.products:
             yield
-
-    @torch.no_grad()
-    def _layer_kinds(self, cross_layers: Collection[int]) -> list[LayerKind]:
-        """Put one row through each layer, to see what it asks of its attention function."""
-        [feed], _ = self.front_end({"input_ids": torch.zeros(1, 1, dtype=torch.long)})
-        states = feed.embeddings[None]
-        rotary = self.rotary(states, feed.positions[..., None, :])
-        asked: list[Mapping[str, Any]] = []
-
-        def listen(query: Tensor, new: KeyValues, settings: Mapping[str, Any]) -> Tensor:
-            asked.append(settings)
-            return query.transpose(1, 2)
-
-        kinds = []
-        for layer in range(self.depth):
-            if layer in cross_layers:
-                kinds.append(LayerKind(cross=True))
-                continue
-            asked.clear()
-            self._run_plainly(layer, states, rotary[layer], listen)
-            if len(asked) != 1:
-                raise Unsupported(f"layer {layer} does not use transformers' attention interface")
-            for key, what in (("softcap", "capped scores"), ("s_aux", "learned attention sinks")):
-                if asked[0].get(key) is not None:
-                    raise Unsupported(f"layer {layer} has {what}")
-            kinds.append(LayerKind(window=asked[0].get("sliding_window")))
-        return kinds

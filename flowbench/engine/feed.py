@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -48,6 +50,10 @@ class Feed:
     """The rotary position that the stock model gave the row after those above, if it had one."""
     ranks: Tensor | None = None
     """[rows]: with them, a row sees only those of its block whose rank is no higher."""
+    blocks_in_windows_only: bool = False
+    """Whether layers without a sliding window ignore `blocks`."""
+    tokens: NDArray[Any] | None = None
+    """[rows], those of `text` too, for a decoder that embeds them again in each layer."""
 
     def __len__(self) -> int:
         return len(self.embeddings) + (0 if self.text is None else len(self.text))
@@ -83,11 +89,14 @@ class Feed:
             cross and replace(cross, visible=cross.visible[:count], gate=cross.gate[:count]),
             text_start=self.positions[..., count].max() if count < len(self) else None,
             ranks=None if self.ranks is None else self.ranks[:count],
+            blocks_in_windows_only=self.blocks_in_windows_only,
+            tokens=None if self.tokens is None else self.tokens[:count],
         )
 
-    def followed_by(self, embeddings: Tensor) -> Feed:
+    def followed_by(self, embeddings: Tensor, tokens: Sequence[int]) -> Feed:
         """With more text rows after it."""
         import torch  # not at the top, since plugins import this module
 
         text = embeddings if self.text is None else torch.cat([self.text, embeddings])
-        return replace(self, text=text)
+        more = None if self.tokens is None else np.append(self.tokens[: len(self)], tokens)
+        return replace(self, text=text, tokens=more)

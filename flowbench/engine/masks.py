@@ -137,7 +137,9 @@ class Masks:
                 keys_back = torch.arange(-len(keys.places), 0, device=row_at.device)
                 itself = rows_back == keys_back
                 in_order = torch.where(keys.places.is_probe, itself, in_order)
-            if keys.ends_in_rows and (blocks := self._rows.blocks) is not None:
+            is_global = self._batch.decoder.kinds[layer].window is None
+            blocks = None if is_global and self._rows.blocks_in_windows_only else self._rows.blocks
+            if keys.ends_in_rows and blocks is not None:
                 row_blocks, among_rows = blocks[:, index, None], in_order[:, :, -blocks.shape[1] :]
                 together = (row_blocks == blocks[:, None, :]) & (row_blocks >= 0)
                 if (ranks := self._rows.ranks) is None:

@@ -49,7 +49,9 @@ class OneDnnLinear(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
     def _linear(self, rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
-        if weight not in self._packed and weight.nbytes <= self._room:
+        # An expert's matrix is a new slice of a parameter at each call.
+        is_lasting = isinstance(weight, torch.nn.Parameter)
+        if is_lasting and weight not in self._packed and weight.nbytes <= self._room:
             self._room -= weight.nbytes
             self._packed[weight] = torch.ops.mkldnn._reorder_linear_weight(weight, 256)
         weight = self._packed.get(weight, weight)

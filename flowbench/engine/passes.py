@@ -1,8 +1,9 @@
 """One set of rows on its way through the layers. Every computation of the engine is one."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -37,6 +38,11 @@ class Pass:
     def _rotary(self) -> list[Any]:
         return self.batch.decoder.rotary(self.rows.embeddings, self.rows.positions)
 
+    @cached_property
+    def _by_layer(self) -> Tensor | None:
+        with torch.no_grad(), self.batch.decoder.products:
+            return self.batch.decoder.side.by_layer(self.rows.embeddings, self.rows.tokens)
+
     def run(self, attend: Attend = LayerAttention.output) -> Tensor:
         """The last layer's output: [branches, rows, hidden]."""
         states = self.rows.embeddings
@@ -52,45 +58,70 @@ class Pass:
         owners: Owners | None = None,
         tap: Tap | None = None,
     ) -> Tensor:
-        """One layer under its edits. By default `states` has an entry for each branch."""
+        """One layer under its edits. By default `states` has an entry for each branch.
+
+        Between layers, it may be wider than the residual stream: see `SideInputs`.
+        """
         batch, places, owners = self.batch, self.rows.places, owners or self.batch.owners
-        is_cross, pictures = batch.decoder.kinds[layer].cross, batch.cross
+        decoder, pictures, kind = batch.decoder, batch.cross, batch.decoder.kinds[layer]
+        lent = states[..., :0]
+        if states.shape[2] > decoder.hidden_size:
+            states, lent = states.tensor_split([decoder.hidden_size], dim=-1)
         if layer - 1 in self.rows.additions:
             states = states + self.rows.additions[layer - 1].to(states.device)
         sites = Sites(layer, places, batch.changes(Writing, layer, owners), tap)
-        if is_cross and pictures is None:  # the stock model skips the layer
+        if kind.cross and pictures is None:  # the stock model skips the layer
             return sites.visit("residual", states)
         staying = self._staying(len(states), dict(batch.changes(Leaving, layer, owners)))
         keeps_apart = (
             staying.is_fewer
             and attend is LayerAttention.output
-            and not (is_cross or tap or states.requires_grad)
+            and not (kind.cross or tap or states.requires_grad)
             and batch.only_drops(layer)
             and self._masks.is_causal_but_for_cuts(layer, self._own)
         )
-        arguments: Mapping[str, Any] = {}
-        if is_cross and pictures:
-            arguments = pictures.arguments(staying.pick(places.at), len(states))
+        made: list[KeyValues] = []
 
         def attend_here(query: Tensor, new: KeyValues, settings: Mapping[str, Any]) -> Tensor:
             scale = settings.get("scaling") or query.shape[-1] ** -0.5
-            whole = new if is_cross else KeyValues(*map(staying.spread_heads, new))
+            made.append(new if kind.cross else KeyValues(*map(staying.spread_heads, new)))
             if keeps_apart:
-                return self.attention(layer, query, scale, whole, owners).among(new)
-            output = attend(
-                self.attention(layer, staying.spread_heads(query), scale, whole, owners)
-            )
-            return staying.pick(sites.visit("head", output))
+                return self.attention(layer, query, scale, made[0], owners).among(new)
+            query = staying.spread_heads(query)
+            output = attend(self.attention(layer, query, scale, made[0], owners))
+            if not kind.gated:
+                output = sites.visit_heads(output, decoder.head_width)
+            return staying.pick(output)
 
         def visit(site: Site, values: Tensor) -> Tensor:
             return staying.pick(sites.visit(site, staying.spread(values)))
 
-        rotary = staying.pick_rotary(self._rotary[layer])
-        with hooked(batch.decoder.layers[layer], sites.in_use, visit):
-            output = batch.decoder.run_layer(
-                layer, staying.pick(states), rotary, attend_here, **arguments
+        with ExitStack() as changed:
+            gated_heads = decoder.heads if kind.gated else None
+            changed.enter_context(hooked(decoder.layers[layer], sites.in_use, visit, gated_heads))
+            if kind.linear:
+                mix = partial(batch.recurrence.mix, layer, places, owners.indices, self._store)
+                changed.enter_context(decoder.mixers[layer].mixing_by(decoder.unwatched(mix)))
+            output = decoder.run_layer(
+                layer,
+                staying.pick(states),
+                staying.pick_rotary(self._rotary[layer]),
+                attend_here,
+                **self._arguments(layer, staying, lent),
             )
-        return sites.visit("residual", staying.spread(output))
+        output = sites.visit("residual", staying.spread(output))
+        lent = decoder.side.lent_after(layer, lent, made[0] if made else None)
+        return torch.cat([output, lent.to(output.device)], dim=-1) if lent.shape[2] else output
+
+    def _arguments(self, layer: int, staying: Staying, lent: Tensor) -> Mapping[str, Any]:
+        """The stock layer's further keywords."""
+        decoder, pictures = self.batch.decoder, self.batch.cross
+        if decoder.kinds[layer].cross and pictures:
+            return pictures.arguments(staying.pick(self.rows.places.at), len(lent))
+        own_input = None if self._by_layer is None else staying.pick(self._by_layer[:, :, layer])
+        return decoder.side.arguments(
+            layer, own_input, staying.pick(lent) if lent.shape[2] else lent
+        )
 
     def _staying(self, n_entries: int, drops: dict[int, Sequence[Leaving]]) -> Staying:
         """Layer after layer drops the same rows."""

@@ -11,6 +11,8 @@ from flowbench.engine.layer_attention import MASK_ROWS, WEIGHT_BYTES
 
 MASK_BYTES = 12
 """For each row and key: the flags of a mask, and its bias."""
+STATE_COPIES = 4
+"""Of a linear-attention layer's state, that a branch holds while it goes through that layer."""
 
 
 class Growth(NamedTuple):
@@ -58,7 +60,8 @@ def working_bytes(decoder: Decoder, branch: Branch, n_rows: int, n_keys: int) ->
     cross = branch.feed.cross
     n_keys = max(n_keys, len(cross.states)) if cross else n_keys
     masks = min(n_rows, MASK_ROWS) * n_keys * heads * MASK_BYTES if branch.edit or cross else 0
-    return n_rows * decoder.row_bytes + masks
+    states = STATE_COPIES * decoder.state_bytes // max(len(decoder.mixers), 1)
+    return n_rows * decoder.row_bytes + masks + states
 
 
 def most_seats(decoder: Decoder, streams: Sequence[Sequence[Branch]], growth: Growth) -> int:
@@ -103,5 +106,6 @@ def _bytes(decoder: Decoder, branch: Branch, n_rows: int, growth: Growth | None)
     n_keys = len(branch) + growth.replied + growth.tokens
     weights = growth.n_ahead * decoder.heads * n_keys * WEIGHT_BYTES
     absorbed = sum(s.n_rows for s in branch.spans_before(branch.start)[1:] if s.n_rows <= SHORT)
-    keys = (absorbed + n_rows + growth.tokens) * decoder.cache_bytes
+    keys = (absorbed + n_rows + growth.tokens) * decoder.key_bytes
+    keys += decoder.state_bytes * (1 + len(branch.edit))
     return growth.n_beams * (working + weights + keys)

@@ -55,29 +55,52 @@ class MixedLinear(nn.Module):
 
 def to_mixed(model: Any) -> Any:
     """Convert a model that was loaded in float16, in place."""
-    embedding = model.get_input_embeddings()
-    matrices = {embedding.weight}
+    tables = [part for part in model.get_decoder().modules() if isinstance(part, nn.Embedding)]
+    narrow = [part for part in model.modules() if has_own_product(part)]
+    kept = {t for part in tables + narrow for t in (*part.parameters(), *part.buffers())}
+    kept -= {buffer for table in tables for buffer in table.buffers()}
     for parent in list(model.modules()):
         for name, child in parent.named_children():
-            if type(child) is nn.Linear:
+            if type(child) is nn.Linear and not has_own_product(child):
                 setattr(parent, name, MixedLinear(child))
-                matrices.add(child.weight)
+                kept.add(child.weight)
     for tensor in (*model.parameters(), *model.buffers()):
-        if tensor.is_floating_point() and tensor not in matrices:
+        if tensor.is_floating_point() and tensor not in kept:
             tensor.data = tensor.data.float()
     for parent in list(model.modules()):
         for name, child in parent.named_children():
             if fused := _fused_norm(child):
                 setattr(parent, name, fused)
-    embedding.register_forward_hook(_widen_output)
+    for part in narrow:
+        part.register_forward_pre_hook(_narrow_input)
+    for part in tables + narrow:
+        part.register_forward_hook(_widen_output)
     return model
+
+
+def has_own_product(part: nn.Module) -> bool:
+    """Experts and quantised matrices. In `mixed`, all of their work stays in float16."""
+    weights = [*part.parameters(recurse=False), *part.buffers(recurse=False)]
+    if type(part).__name__.endswith("Experts"):
+        return any(weight.ndim == 3 for weight in weights)
+    is_packed = any(w.itemsize < 2 or not w.is_floating_point() for w in weights if w.ndim > 1)
+    return is_packed and hasattr(part, "in_features")
+
+
+def _narrow_input(module: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """To float16, unless a check has widened the module's matrices."""
+    matrices = (w for w in module.parameters() if w.ndim > 1 and w.itemsize > 1)
+    dtype = next((w.dtype for w in matrices if w.is_floating_point()), torch.float16)
+    return args[0].to(dtype), *args[1:]
 
 
 def _fused_norm(stock: Any) -> nn.RMSNorm | None:
     """Torch's own RMS norm, one kernel in place of six, if it does what this module does."""
     if not type(stock).__name__.endswith("RMSNorm") or not hasattr(stock, "variance_epsilon"):
         return None
-    if "forward" in vars(stock) or stock.weight.ndim != 1:  # accelerate moves its input
+    if "forward" in vars(stock):  # accelerate moves its input
+        return None
+    if getattr(getattr(stock, "weight", None), "ndim", None) != 1:
         return None
     fused = nn.RMSNorm(stock.weight.shape, stock.variance_epsilon).train(stock.training)
     fused.weight = stock.weight

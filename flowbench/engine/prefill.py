@@ -33,7 +33,7 @@ def prefill(
 def settled(decoder: Decoder, replies: Sequence[tuple[Branch, Sequence[int]]]) -> list[Branch]:
     """Each branch with its edited rows and these tokens computed, for several beams to read."""
     longer = [
-        replace(branch, feed=branch.feed.followed_by(decoder.embed(tokens))) if tokens else branch
+        replace(branch, feed=decoder.extended(branch.feed, tokens)) if tokens else branch
         for branch, tokens in replies
     ]
     unread = [branch for branch in longer if branch.start < len(branch)]

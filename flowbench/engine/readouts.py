@@ -116,7 +116,9 @@ def mean_attention(decoder: Decoder, branch: Branch, rows: Group, keys: Group) -
     final = len(branch) - 1
     positions = np.array([*rows.positions[rows.positions < final], *[final] * rows.last])
     is_cross = len(keys.cross) > 0
-    layers = [layer for layer, kind in enumerate(decoder.kinds) if kind.cross == is_cross]
+    layers = [
+        n for n, kind in enumerate(decoder.kinds) if kind.cross == is_cross and not kind.linear
+    ]
     in_prompt = np.union1d(keys.positions, np.full(int(keys.last), final))
     columns = upload(keys.cross if is_cross else in_prompt, decoder.device)
     by_layer: dict[int, Tensor] = {}

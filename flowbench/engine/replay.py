@@ -61,7 +61,7 @@ def with_answer(decoder: Decoder, prompt: Prefill, tokens: Sequence[int]) -> Pre
     """The clean keys of the prompt and the tokens. A short question and they are one segment."""
     if not len(tokens):
         return prompt
-    [context] = prefill(decoder, [Branch(prompt.feed.followed_by(decoder.embed(tokens)), prompt)])
+    [context] = prefill(decoder, [Branch(decoder.extended(prompt.feed, tokens), prompt)])
     *prefix, question, answer = context.spans
     if prefix and question.n_rows <= SHORT:
         return replace(context, spans=(*prefix, joined([question, answer])))

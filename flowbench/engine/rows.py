@@ -85,6 +85,8 @@ class Rows:
     additions: dict[int, Tensor] = field(default_factory=dict)
     blocks: Tensor | None = None
     ranks: Tensor | None = None
+    blocks_in_windows_only: bool = False
+    tokens: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.places)
@@ -105,7 +107,10 @@ class Rows:
         if n_probes:
             host_at[:, width:] = probes
         at = upload(host_at, feeds[0].embeddings.device)
-        sources = upload(np.minimum(host_at, [[len(feed) - 1] for feed in feeds]), at.device)
+        host_sources = np.minimum(host_at, [[len(feed) - 1] for feed in feeds])
+        sources = upload(host_sources, at.device)
+        by_feed = zip(feeds, host_sources, strict=True)
+        tokens = [feed.tokens[index] for feed, index in by_feed if feed.tokens is not None]
         only_text = all(
             first >= len(feed.embeddings)
             for feed, first in zip(feeds, host_at.min(axis=1), strict=True)
@@ -126,6 +131,8 @@ class Rows:
             },
             torch.stack(blocks).masked_fill(at == PADDING, -1) if blocks else None,
             torch.stack(ranks) if ranks else None,
+            feeds[0].blocks_in_windows_only,
+            upload(tokens, at.device) if tokens else None,
         )
 
 

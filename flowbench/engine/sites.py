@@ -1,12 +1,13 @@
 """Writes to the sites of a layer, and reads them. The one place that hooks a layer's modules."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
+from torch.nn.functional import pad
 
 from flowbench.engine.changes import Site, Writing
 from flowbench.engine.devices import upload
@@ -16,7 +17,7 @@ from flowbench.errors import UsageError
 Visit = Callable[[Site, Tensor], Tensor]
 """Is given a site's values [branches, rows, ...], and returns those that the layer goes on with."""
 _MODULES: dict[Site, tuple[str, ...]] = {
-    "attention": ("self_attn.o_proj", "cross_attn.o_proj"),
+    "attention": ("self_attn.o_proj", "cross_attn.o_proj", "linear_attn.out_proj"),
     "mlp": ("mlp",),
 }
 
@@ -49,6 +50,12 @@ class Sites:
         if site in self._writes:
             values = self._write(values, self._writes[site])
         return self._tap.look(values) if self._tap and self._tap.site == site else values
+
+    def visit_heads(self, values: Tensor, width: int) -> Tensor:
+        """Heads that are narrower than the model's widest are padded meanwhile."""
+        if "head" not in self.in_use or values.shape[3] == width:
+            return self.visit("head", values)
+        return self.visit("head", pad(values, (0, width - values.shape[3])))[..., : values.shape[3]]
 
     def _write(self, values: Tensor, by_branch: dict[int, list[Writing]]) -> Tensor:
         """Branches that do the same at one step of their edits are written together."""
@@ -88,9 +95,18 @@ class Sites:
 
 
 @contextmanager
-def hooked(layer: Any, sites: Iterable[Site], visit: Visit) -> Iterator[None]:
-    """While a stock layer runs, hand `visit` the outputs of its attention and its MLP."""
+def hooked(
+    layer: Any, sites: Collection[Site], visit: Visit, gated_heads: int | None
+) -> Iterator[None]:
+    """While a stock layer runs, hand `visit` the outputs of its attention and its MLP; and, if it
+    has so many `gated_heads`, theirs after the gate."""
+
+    def at_heads(module: Any, args: tuple[Tensor]) -> Tensor:
+        return visit("head", args[0].reshape(*args[0].shape[:2], gated_heads or 1, -1)).flatten(2)
+
     with ExitStack() as hooks:
+        if gated_heads and "head" in sites:
+            hooks.enter_context(layer.self_attn.o_proj.register_forward_pre_hook(at_heads))
         for site in _MODULES.keys() & sites:
             modules = dict(layer.named_modules())
             module = next((modules[name] for name in _MODULES[site] if name in modules), None)

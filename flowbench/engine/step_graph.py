@@ -41,6 +41,8 @@ class StepGraph:
         # The host decides which masks there are, so it is told of the latest position.
         latest = replace(places, at=places.at.clone(), host_at=places.host_at + n_steps - 1)
         self._rows = Rows(latest, rows.embeddings.clone(), rows.positions.clone())
+        if rows.tokens is not None:
+            self._rows = replace(self._rows, tokens=rows.tokens.clone())
         self._slots = upload([first, *[first + n_steps] * places.n_probes], decoder.device)
         self._graphs: list[CUDAGraph] = []
         decoder.graphs.paused = True
@@ -58,6 +60,8 @@ class StepGraph:
     def step(self, rows: Rows) -> Tensor:
         """[branches, hidden]: the outputs that predict. They last until any graph is replayed."""
         self._rows.embeddings.copy_(rows.embeddings)
+        if self._rows.tokens is not None and rows.tokens is not None:
+            self._rows.tokens.copy_(rows.tokens)
         self._graphs[0].replay()
         self._cache.count_written(rows.places.host_at[:, 0])
         self.steps_left -= 1

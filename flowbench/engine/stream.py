@@ -64,9 +64,7 @@ class Stream:
         self._n_probes, self._n_ahead = int(any(b.two_streams for b in branches)), n_ahead
         self._latest_attention: Tensor | None = None
         feeds = [
-            branch.feed.followed_by(decoder.embed(replied[index]))
-            if replied and replied[index]
-            else branch.feed
+            decoder.extended(branch.feed, replied[index] if replied else ())
             for index, branch in zip(self._occupants, seated, strict=True)
         ]
         self._host_at = np.array([[len(feed)] for feed in feeds])
@@ -104,8 +102,8 @@ class Stream:
         """Make each branch its parent, a branch with the same prompt and edit, and one token."""
         sources, tried = np.take(self._seats, parents[self._occupants]), self._tried
         if (parents != np.arange(len(parents))).any():
-            self._batch.cache.copy_tails(sources.tolist())
-        if tried and not self._n_probes:
+            self._batch.descend(sources.tolist())
+        if tried and not self._n_probes and not self._decoder.mixers:
             is_tried = (tried.tokens[parents] == tokens[:, None]) | (tokens[:, None] == ANY)
             if is_tried.any(axis=1).all():
                 self._adopt(tried, sources, is_tried.argmax(axis=1)[self._occupants])
@@ -136,7 +134,7 @@ class Stream:
     def _batch(self) -> Batch:
         """Made on first use, as a plain reply of one token needs none."""
         room = self._first_rows + self._limit + self._n_probes + self._n_ahead
-        return Batch(self._decoder, self._branches, self._starts, room, absorb=True)
+        return Batch(self._decoder, self._branches, self._starts, room, decodes=True)
 
     def _seat(self, occupants: list[int]) -> None:
         self._occupants = occupants
@@ -171,6 +169,7 @@ class Stream:
             Places(self._at.expand(shape), np.broadcast_to(self._host_at, shape), n_probes),
             self._decoder.embed(seated).expand(*shape, -1),
             self._positions.expand(*self._position_axes, *shape),
+            tokens=None if self._decoder.side.token_table is None else seated.expand(shape),
         )
 
     def _graph_for(self, rows: Rows) -> step_graph.StepGraph | None:
@@ -194,7 +193,7 @@ class Stream:
 
     def _watch(self, rows: Rows) -> tuple[Tensor, Tensor]:
         """The rows' outputs, and their largest weights in the last layer that sees the reply."""
-        watched = max(n for n, kind in enumerate(self._decoder.kinds) if not kind.cross)
+        watched = max(n for n, kind in enumerate(self._decoder.kinds) if kind.sees_rows)
         seen = []
 
         def attend(attention: LayerAttention) -> Tensor:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -32,6 +32,24 @@ class Entry(Generic[P]):
     origin: str
     """The package or the file that supplied the plugin."""
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.origin.startswith("flowbench-mllm ")
+
+
+def preferred(rivals: list[Entry[P]]) -> list[Entry[P]]:
+    """A third party's plugin takes the place of a built-in, so a new built-in breaks nobody."""
+    others = [entry for entry in rivals if not entry.is_built_in]
+    for entry in rivals if len(others) == 1 else ():
+        if entry.is_built_in:
+            _notice(f"{others[0].plugin.name} from {others[0].origin}", entry.plugin.name)
+    return others or rivals
+
+
+@cache
+def _notice(theirs: str, ours: str) -> None:
+    log.warning("%s takes the place of the built-in %s.", theirs, ours)
+
 
 @dataclass
 class Shelf(Generic[P]):
@@ -42,7 +60,7 @@ class Shelf(Generic[P]):
     entries: list[Entry[P]] = field(default_factory=list)
 
     def __getitem__(self, name: str) -> type[P]:
-        named = [entry for entry in self.entries if entry.plugin.name == name]
+        named = preferred([entry for entry in self.entries if entry.plugin.name == name])
         if not named:
             raise UsageError(unknown(self.kind, name, self.names))
         if len(named) > 1:
@@ -96,7 +114,7 @@ class Registry:
 
     def adapter_for(self, source: str, model_type: str) -> type[Adapter]:
         entries = self.models.entries
-        serving = [entry for entry in entries if model_type in entry.plugin.model_types]
+        serving = preferred([entry for entry in entries if model_type in entry.plugin.model_types])
         if not serving:
             types = sorted({kind for entry in entries for kind in entry.plugin.model_types})
             raise UsageError(
@@ -107,7 +125,7 @@ class Registry:
         if len(serving) > 1:
             both = " and ".join(f"{entry.plugin.name} from {entry.origin}" for entry in serving)
             raise FlowbenchError(f"The model_type {model_type!r} is served by {both}. Remove one.")
-        return self.models[serving[0].plugin.name]
+        return serving[0].plugin
 
     def _register(self, load: Callable[[], object], origin: str) -> None:
         module = load()

@@ -40,7 +40,8 @@ def is_as_loaded(model: Model) -> bool:
 
 def checkpoint_now(model: Model) -> Checkpoint:
     """The model's checkpoint, with the revision of its present weights."""
-    return replace(model.checkpoint, commit=revision_of(model.module, model.prompter.processor))
+    revision = revision_of(model.module, model.prompter.processor)
+    return replace(model.checkpoint, commit=revision, base=None)
 
 
 def _outline(module: Any) -> object:

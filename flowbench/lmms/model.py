@@ -32,6 +32,7 @@ from flowbench.runner.job import Job, require
 from flowbench.runner.worker import run_samples
 
 log = logging.getLogger("flowbench")
+FRAMES = 8
 HOPELESS = 10
 """If this many samples fail and none succeeds, the fault is the set-up's and not a sample's."""
 
@@ -60,7 +61,7 @@ class ChatModel(lmms):  # type: ignore[misc]
         dtype: str | None = None,
         device: str | None = None,
         batch_size: int | str = 1,
-        frames: int = 8,
+        frames: int | None = None,
         greedy: bool = False,
         seed: int = 0,
         memory: float | None = None,
@@ -72,8 +73,8 @@ class ChatModel(lmms):  # type: ignore[misc]
         probe = plugins.probes[plugin]
         if not probe.changes_answer and plugin != "baseline":
             raise UsageError(f"{plugin} does not change the answer. Run it with --task lmms:NAME.")
-        revision = {"revision": options["revision"]} if "revision" in options else {}
-        adapter = type(plugins.checkpoint(pretrained, revision).adapter)
+        locating = {key: options[key] for key in ("revision", "base") if key in options}
+        adapter = type(plugins.checkpoint(pretrained, locating).adapter)
         probe_options, adapter_options = split_options(
             options, probe.model_fields, adapter.model_fields
         )
@@ -85,7 +86,8 @@ class ChatModel(lmms):  # type: ignore[misc]
         self.settings = Settings(
             plugin=plugin, task="lmms", model=pretrained, seed=seed, batch_size=size
         )
-        self.frames, self.greedy = frames, greedy
+        most = checkpoint.adapter.most_frames(checkpoint.config)
+        self.frames, self.greedy = frames or min(FRAMES, most or FRAMES), greedy
         if int(os.environ.get("WORLD_SIZE", 1)) > 1:
             device = self._join_processes(device)
         self.model = load_checkpoint(checkpoint, dtype, device, memory)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,6 +51,20 @@ class Capability(StrEnum):
 
     PATCH_STATES = "patch_states"
     """The patches are rows of the decoder, with a hidden state in each layer."""
+    FREE_ORDER = "free_order"
+    """Rows can be dropped, or be given other positions, in every layer."""
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """How to read a checkpoint that is in another layout than transformers'."""
+
+    config: Any
+    processor: Any
+    names: Mapping[str, str]
+    """From a pattern in a stored weight's name to what replaces it."""
+    complete: Callable[[Any, set[str]], set[str]]
+    """Finishes the loaded module, given its missing weights. Returns those still missing."""
 
 
 class Adapter(Plugin):
@@ -64,11 +78,37 @@ class Adapter(Plugin):
     """Whether several prompts' tensors, joined on their first axis, are a batch for the model."""
     packs_windows: ClassVar[bool] = False
     """Whether the tower's `...VisionAttention` hands its windows to flash attention in one call."""
+    reasoning_marks: ClassVar[tuple[str, str]] = ("<think>", "</think>")
+    """What the model opens and closes its reasoning with."""
 
     revision: str | None = None
     """The checkpoint's branch, tag or commit on the hub."""
     video_as_pictures: bool = False
     """Send a video's frames as separate pictures, as a family without video always does."""
+    thinking: bool = False
+    """Let a thinking model reason before it answers. Raise -T max_new_tokens with it."""
+    quantize: Literal["4bit", "8bit"] | None = None
+    """Load the language layers in so many bits, with bitsandbytes."""
+    base: str | None = None
+    """For a LoRA folder, the model under it, in place of the one that it names."""
+
+    def check_checkpoint(self, config: Mapping[str, Any]) -> str | None:
+        """Given config.json, refuse what cannot be loaded, or name a layout that `convert` reads."""
+        return None
+
+    def convert(
+        self, place: str, config: Mapping[str, Any], source: Mapping[str, Any]
+    ) -> Conversion | None:
+        """For another layout. `place` and the keywords `source` are for `from_pretrained`."""
+        return None
+
+    def most_frames(self, config: Mapping[str, Any]) -> int | None:
+        """Given config.json, how many frames fit the context. It lowers a task's default."""
+        return None
+
+    def frame_side(self, config: Any) -> int | None:
+        """The longest side of a frame that is sent as a picture."""
+        return None
 
     def render(self, processor: Any, sample: Sample) -> str:
         """The prompt's text up to the model's turn, with a marker for each of the media."""
@@ -83,7 +123,10 @@ class Adapter(Plugin):
             if reply is not None:
                 turns.append(("assistant", [_text(reply)]))
         messages = [{"role": role, "content": content} for role, content in turns]
-        return str(processor.apply_chat_template(messages, add_generation_prompt=True))
+        settings = {"add_generation_prompt": True}
+        if "enable_thinking" in str(processor.chat_template):
+            settings["enable_thinking"] = self.thinking
+        return str(processor.apply_chat_template(messages, **settings))
 
     def process(self, processor: Any, text: str, clips: Sequence[Clip]) -> Mapping[str, Any]:
         """The keywords of the stock model's forward pass, as tensors with a batch axis of 1."""

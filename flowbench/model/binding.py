@@ -78,6 +78,8 @@ class Binder:
         if len(rows.cross) and not rows.row_slots.any():
             raise UsageError("This model's patches are keys of its cross-attention, and no rows.")
         possible = self._present_layers
+        if at.site in ("head", "weights"):
+            possible = self._with_heads(possible, at.layers, f"The site {at.site!r}")
         if at.site == "weights":
             keys = self.group("patches" if at.keys is None else at.keys)
             is_cross = len(keys.cross) > 0
@@ -95,6 +97,17 @@ class Binder:
         has_picture = len(self.nothing.slots) > len(self.nothing.row_slots)
         return [n for n, kind in enumerate(self.decoder.kinds) if has_picture or not kind.cross]
 
+    def _with_heads(self, layers: Sequence[int], chosen: Numbers, what: str) -> list[int]:
+        """The layers less those of linear attention. Refuses a choice of only such."""
+        asked = numbers(chosen, self.decoder.depth, "layer")
+        if self.decoder.mixers.keys() >= set(asked):
+            self._refuse_linear(asked, what)
+        return [layer for layer in layers if layer not in self.decoder.mixers]
+
+    def _refuse_linear(self, layers: Sequence[int], what: str) -> None:
+        if linear := [layer for layer in layers if layer in self.decoder.mixers]:
+            raise UsageError(f"{what} is not defined in the linear-attention layer {linear[0]}.")
+
     def _heads(self, heads: Numbers) -> tuple[int, ...] | None:
         return None if heads is None else numbers(heads, self.decoder.heads, "head")
 
@@ -104,11 +117,15 @@ class Binder:
                 self.group(group)
             return edit
         if isinstance(edit, Cut):
-            return Hiding(**self._edges(edit))
+            edges = self._edges(edit)
+            if edit.heads is not None:
+                self._refuse_linear(edges["layers"], "A cut of single heads")
+            return Hiding(**edges)
         if isinstance(edit, Reweigh):
             if not callable(edit.rule):
                 raise UsageError("Reweigh takes a source, a target, and then its rule: a function.")
             edges = self._edges(edit)
+            edges["layers"] = tuple(self._with_heads(edges["layers"], edit.layers, "Reweigh"))
             labels = None if edit.labels is None else _key_labels(edit.labels, edges["source"])
             return Reweighing(
                 **edges, rule=edit.rule, after_softmax=edit.after_softmax, labels=labels
@@ -142,6 +159,7 @@ class Binder:
         edges = self._edges(Cut(rows, replace(rows, slots=~rows.slots), f"{first}..-1"))
         if len(rows.positions):  # they must not be computed in any later layer
             edges["layers"] = tuple(n for n in self._present_layers if n >= first)
+        self._refuse_linear(edges["layers"], "Drop")
         return Leaving(**edges)
 
     def _writing(self, write: Write) -> Writing:

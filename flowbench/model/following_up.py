@@ -44,7 +44,7 @@ def next_turn(trace: Trace, prompt: str, reply: str | None, changes: Mapping[str
     if scene is not trace.scene:
         raise UsageError(f"This chat template rewrites the earlier turns. {ANOTHER_WAY}")
     n_common = len(os.path.commonprefix([trace.ids, ids[:-1]]))  # noqa: RUF071 (these are not paths)
-    feed = replace(trace.prefill.feed, text=model.decoder.embed(ids[scene.length :]))
+    feed = model.decoder.extended(replace(trace.prefill.feed, text=None), ids[scene.length :])
     branch = Branch(feed, trace.prefill, matching_rows=n_common)
     [whole] = prefill(model.decoder, [branch], keep_queries=True)
     return replace(trace, sample=sample, text=text, ids=ids, prefill=whole)

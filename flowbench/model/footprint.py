@@ -19,7 +19,7 @@ def expected_bytes(decoder: Decoder, prompts: Sequence[Prompt]) -> int:
     row = decoder.cache_bytes + decoder.hidden_size * decoder.dtype.itemsize
     return (
         sum(scene.nbytes for scene in scenes)
-        + len(scenes) * prefix_rows * row
+        + len(scenes) * (prefix_rows * row + decoder.state_bytes)
         + len(prompts) * question_rows * (row + decoder.query_bytes)
     )
 

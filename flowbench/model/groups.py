@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -93,20 +93,27 @@ def phrase_group(trace: Trace, phrase: str) -> Group:
     return _question_rows(trace, spans)
 
 
-def _question_rows(trace: Trace, spans: Iterable[tuple[int, int]]) -> Group:
-    """The tokens that hold these characters of the question."""
-    pieces = trace.model.pieces(trace.ids[trace.scene.length :])
+def _question_rows(
+    trace: Trace, spans: Iterable[tuple[int, int]], before: Sequence[str] = ()
+) -> Group:
+    """The tokens that hold these characters of the prompt, or the texts `before` its media."""
+    first_row = 0 if any(before) else trace.scene.length
+    pieces = trace.model.pieces(trace.ids[first_row:])
     # An earlier turn may hold the same words, and so may the template after them.
     text, closing = "".join(pieces), trace.model.prompter.closing_words(trace.sample).strip()
     end = text.rfind(closing) if closing in text else len(text)
     offset = text.rfind(trace.sample.prompt.strip(), 0, end)
+    places = [(offset + first, offset + stop) for first, stop in spans]
+    for words in reversed([own.strip() for own in before if own.strip()]):
+        offset = text.rfind(words, 0, max(offset, 0))
+        places.append((offset, offset + len(words)))
     if offset < 0:
-        raise NotApplicable("The chat template does not put the question after the media.")
+        raise NotApplicable("The question is not found in the prompt that the template writes.")
     # A character that takes several tokens is spelt by the last of them, and belongs to them all.
-    ends = np.cumsum([len(piece) for piece in pieces]) - offset
+    ends = np.cumsum([len(piece) for piece in pieces])
     starts = ends - [len(piece) for piece in pieces]
-    holds = [(np.maximum(ends, starts + 1) > first) & (starts < end) for first, end in spans]
-    return trace.rows(trace.scene.length + np.flatnonzero(np.any(holds, axis=0)))
+    holds = [(np.maximum(ends, starts + 1) > first) & (starts < stop) for first, stop in places]
+    return trace.rows(first_row + np.flatnonzero(np.any(holds, axis=0)))
 
 
 def _origin(select: Selector) -> str:
@@ -136,8 +143,10 @@ def _text(trace: Trace) -> Group:
 
 @token_group("question")
 def _question(trace: Trace) -> Group:
-    """the sample's prompt, without the chat template"""
-    return _question_rows(trace, [(0, len(trace.sample.prompt.strip()))])
+    """the sample's prompt and any text before its media, without the chat template"""
+    sample = trace.sample
+    before = sample.before[sample.turns[-1][0].start :]
+    return _question_rows(trace, [(0, len(sample.prompt.strip()))], before)
 
 
 @token_group("answer")

@@ -13,9 +13,10 @@ from tokenizers.decoders import DecodeStream
 
 from flowbench.engine import readouts
 from flowbench.engine.branch import Branch, Prefill
-from flowbench.engine.decoder import Decoder, Unsupported
+from flowbench.engine.decoder import Decoder
 from flowbench.engine.devices import to_numpy
 from flowbench.engine.feed import Feed
+from flowbench.engine.layer_kinds import Unsupported
 from flowbench.engine.memory import Budget
 from flowbench.engine.onednn import OneDnnLinear
 from flowbench.engine.prefill import prefill
@@ -47,6 +48,7 @@ class Model:
         self.module, self.checkpoint = module, checkpoint
         self.adapter = checkpoint.adapter
         self.prompter = Prompter(self.adapter, processor, module.config)
+        self.prompter.reasoning.check_option(checkpoint.source)
         self.cross_layers = list(self.adapter.cross_layers(module.config))
         self.seed = 0
         self._refusal: str | None = None
@@ -76,8 +78,23 @@ class Model:
         return self.decoder.depth
 
     @property
+    def linear_layers(self) -> list[int]:
+        """Those with linear attention, which have a recurrent state and no attention weights."""
+        return list(self.decoder.mixers)
+
+    @property
+    def attention_layers(self) -> list[int]:
+        """All the others."""
+        return [layer for layer in range(self.depth) if layer not in self.decoder.mixers]
+
+    @property
+    def picture_layers(self) -> list[int]:
+        """Those that give the patches attention weights: the first axis of `Trace.attention`."""
+        return self.cross_layers or self.attention_layers
+
+    @property
     def heads(self) -> int:
-        """The number of attention heads in each."""
+        """The number of attention heads in each attention layer."""
         return self.decoder.heads
 
     @property
@@ -179,7 +196,7 @@ class Model:
         prefixes = self._prefixes.of([prompt.scene for prompt in prompts])
         with self.clock("prompt"), torch.no_grad():
             branches = [
-                Branch(prefix.feed.followed_by(self.decoder.embed(ids[scene.length :])), prefix)
+                Branch(self.decoder.extended(prefix.feed, ids[scene.length :]), prefix)
                 for (_, scene, _, ids), prefix in zip(prompts, prefixes, strict=True)
             ]
             prefills = prefill(self.decoder, branches, keep_queries=True)

@@ -74,6 +74,8 @@ def _mirrored(
     from `trace`. This fails in layers after which the picture still enters by another way.
     """
     spans, feed = trace.scene.layout.spans, trace.prefill.feed
+    if trace.model.decoder.side.bypasses_stream:
+        return {}
     if not spans or not _differ_in_patches_alone(trace, source):
         return {}
     mirrored, picture_start = {}, spans[0].start

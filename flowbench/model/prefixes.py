@@ -73,6 +73,7 @@ def _with_ranks(feed: Feed, patches: NDArray[Any], ranks: NDArray[Any]) -> Feed:
         positions=positions.to(feed.positions.dtype).expand_as(feed.positions),
         blocks=upload(np.where(is_patch, run, -1), device),
         ranks=upload(by_row, device),
+        blocks_in_windows_only=False,
         text=None,
         text_start=None,
     )

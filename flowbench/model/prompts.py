@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from flowbench.errors import SampleError
 from flowbench.inputs.geometry import Layout, Patches
@@ -15,6 +15,7 @@ from flowbench.inputs.media import Clip, Media
 from flowbench.inputs.sample import BoxUnits, Sample, Turn
 from flowbench.model.adapter import Adapter, Encoding, placeholder_ids
 from flowbench.model.control_tokens import ControlTokens
+from flowbench.model.reasoning import Reasoning
 from flowbench.model.video_length import length_if_too_long
 
 MAX_CHARACTERS = 1_000_000
@@ -53,8 +54,8 @@ class Prompter:
         self._check_sample(sample)
         for media in sample.media:
             if media.outline is not None:
-                self._check_video_fits(sample, media.outline())
-        return [media.load() for media in sample.media]
+                self._check_video_fits(sample, self._shrunk(media.outline()))
+        return [self._shrunk(media.load()) for media in sample.media]
 
     def text(self, sample: Sample, clips: Sequence[Clip]) -> str:
         """The whole prompt, with one marker for each picture or video.
@@ -83,13 +84,14 @@ class Prompter:
             raise SampleError(
                 f"The prompt that {self.adapter.name} writes leaves out the earlier turns."
             )
-        return continued(text, sample.reply_start)
+        return continued(self.reasoning.settled(text, sample), sample.reply_start)
 
     def example(self, sample: Sample) -> str:
         """The chat template around a sample's prompt, for the record. No file is read for it."""
         pictures = tuple(replace(media, is_video=False) for media in sample.media)
         plain = replace(sample, media=pictures, system=None)
-        return continued(self.adapter.render(self.processor, plain), sample.reply_start)
+        text = self.reasoning.closed_if_off(self.adapter.render(self.processor, plain))
+        return continued(text, sample.reply_start)
 
     def closing_words(self, sample: Sample) -> str:
         """What stands between the sample's question and the reply."""
@@ -164,6 +166,17 @@ class Prompter:
             return None
         new_tail = self.tokens(shared_text + new[n_common:])
         return new_tail if shared_text and new_tail[:1] == tail[:1] else None
+
+    @cached_property
+    def reasoning(self) -> Reasoning:
+        return Reasoning(self.adapter, self.processor)
+
+    def _shrunk(self, clip: Clip) -> Clip:
+        side = self._sends_frames_as_pictures([clip]) and self.adapter.frame_side(self.config)
+        if not side or max(clip.frames[0].size) <= side:
+            return clip
+        frames = tuple(ImageOps.contain(frame, (side, side)) for frame in clip.frames)
+        return replace(clip, frames=frames, original_size=clip.size)
 
     @cached_property
     def _control_tokens(self) -> ControlTokens:

@@ -105,9 +105,10 @@ def _reply(trace: Trace, tokens: Tokens) -> Reply:
     """Without the token or the text that closed it."""
     model, stops, cut_off = trace.model, trace.sample.stop, not _is_closed(trace, tokens)
     tokens = tokens[:-1] if tokens and tokens[-1] in model.stop_tokens else tokens
-    text = _before_stops(model.spell(tokens), stops)
-    while stops and tokens and model.spell(tokens[:-1]).startswith(text):
+    said = _before_stops(model.spell(tokens), stops) if stops else ""
+    while stops and tokens and model.spell(tokens[:-1]).startswith(said):
         tokens = tokens[:-1]
+    text = _before_stops(model.prompter.reasoning.spelt(trace.text, tokens, model.spell), stops)
     return Reply(text.strip(), tokens, cut_off)
 
 

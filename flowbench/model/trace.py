@@ -170,9 +170,11 @@ class Trace(Shown):
         self.model.require_current(self)
         if self.n_cross_keys:
             raise UsageError("This model's patches are keys of its cross-attention, in no order.")
+        if self.model.linear_layers:
+            raise UsageError("`with_ranks` is not defined in linear-attention layers.")
         feed = self.prefill.feed
         prefix = self.model.ranked_prefix(feed, self.patches.position, ranks)
-        branch = Branch(replace(prefix.feed, text=feed.text), prefix)
+        branch = Branch(replace(prefix.feed, text=feed.text, tokens=feed.tokens), prefix)
         [whole] = prefill(self.model.decoder, [branch], keep_queries=True)
         return replace(self, prefix=prefix, prefill=whole)
 

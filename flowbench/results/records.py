@@ -185,6 +185,9 @@ class ModelFacts(_Json):
     dtype: str
     depth: int
     cross_layers: list[int] = Field(default_factory=list)
+    linear_layers: list[int] = Field(default_factory=list)
+    loaded: dict[str, str] = Field(default_factory=dict)
+    """What was done on loading, if anything: a "lora" on its base, a "layout", "quantisation"."""
     prompt_example: str = ""
     """The first sample's whole prompt, chat template included."""
 

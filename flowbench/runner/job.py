@@ -106,6 +106,10 @@ def plan_jobs(
     ]
     task = tasks.configure(first.task, first.task_options)
     checkpoint = checkpoint or catalogue.registry.checkpoint(str(first.model), first.model_options)
+    if frames := _fewer_frames(task, checkpoint):
+        chosen = task.model_fields_set
+        task = task.model_copy(update={"frames": frames})
+        task.model_fields_set.intersection_update(chosen)
     for probe in (probe for pair in configured for probe in pair if probe):
         require(probe, checkpoint)
     code = {"task": tasks.code(first.task), "adapter": code_fingerprint(type(checkpoint.adapter))}
@@ -143,6 +147,13 @@ def plan_jobs(
         task.check_keep(settings.keep)
         jobs.append(job)
     return jobs
+
+
+def _fewer_frames(task: Task, checkpoint: Checkpoint) -> int | None:
+    """As many as fit the model's context, if the task's default is more and nobody has chosen."""
+    default, most = getattr(task, "frames", None), checkpoint.adapter.most_frames(checkpoint.config)
+    is_open = "frames" in type(task).model_fields.keys() - task.model_fields_set
+    return most if is_open and isinstance(default, int) and most and most < default else None
 
 
 def _probe_names(settings: Settings) -> dict[str, str]:

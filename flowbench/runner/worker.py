@@ -87,6 +87,8 @@ class Worker:
             dtype=model.dtype,
             depth=model.depth,
             cross_layers=model.cross_layers,
+            linear_layers=model.linear_layers,
+            loaded=dict(model.checkpoint.particulars),
             prompt_example=model.prompter.example(job.samples[0]),
         )
         return Started(facts, self._drawn_media)

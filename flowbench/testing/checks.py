@@ -142,7 +142,7 @@ class _Checks:
 
         def stock_attention(kind: type[Literal]) -> Floats:
             by_layer = self._literal(kind, trace.sample).attention()
-            layers = self.model.cross_layers or range(self.model.depth)
+            layers = self.model.picture_layers
             return np.array([by_layer[n][np.ix_(rows.positions, patches)].ravel() for n in layers])
 
         ours = trace.attention(rows, trace.group("patches"))

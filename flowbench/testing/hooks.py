@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from transformers import AttentionInterface, AttentionMaskInterface
 
 from flowbench.engine.changes import Change, EdgeChange, Hiding, Reweighing, Site, Writing
@@ -50,9 +51,14 @@ class LayerHooks:
     number: int
     layer: Any
     changes: Sequence[Change]
-    n_heads: int
+    head_shape: tuple[int, int]
+    """The number of heads, and the width that narrower ones are padded to."""
     is_cross: bool
     _sees_any: Tensor | None = field(default=None, init=False)
+
+    @property
+    def n_heads(self) -> int:
+        return self.head_shape[0]
 
     @staticmethod
     def attention_of(layer: Any) -> Any:
@@ -80,20 +86,47 @@ class LayerHooks:
             by_head = args[0].reshape(*args[0].shape[:2], self.n_heads, -1)
             if self._sees_any is not None:  # a row left with no key gets a zero output
                 by_head = by_head * self._sees_any.transpose(1, 2)
-            return visit("head", by_head.flatten(2))
+            padded = pad(by_head, (0, self.head_shape[1] - by_head.shape[3]))
+            visited = visit("head", padded.flatten(2)).view(padded.shape)
+            return visited[..., : by_head.shape[3]].flatten(2)
 
-        attention = self.attention_of(self.layer)
+        def at_mixer(module: Any, args: Any, kwargs: dict[str, Any], output: Tensor) -> Tensor:
+            return visit("attention", self._cut_mixer(module, kwargs, output))
+
+        def on_attention() -> list[Any]:
+            if mixer := getattr(self.layer, "linear_attn", None):
+                return [mixer.register_forward_hook(at_mixer, with_kwargs=True)]
+            attention = self.attention_of(self.layer)
+            return [
+                attention.register_forward_pre_hook(self._mask, with_kwargs=True),
+                attention.o_proj.register_forward_pre_hook(at_heads),
+                attention.register_forward_hook(at_attention),
+            ]
+
         with ExitStack() as hooks:
             if self.changes or watched:
                 for hook in (
-                    attention.register_forward_pre_hook(self._mask, with_kwargs=True),
-                    attention.o_proj.register_forward_pre_hook(at_heads),
-                    attention.register_forward_hook(at_attention),
+                    *on_attention(),
                     self.layer.mlp.register_forward_hook(lambda m, a, out: visit("mlp", out)),
                     self.layer.register_forward_hook(lambda m, a, out: visit("residual", out)),
                 ):
                     hooks.enter_context(hook)
             yield
+
+    def _cut_mixer(self, mixer: Any, kwargs: dict[str, Any], output: Tensor) -> Tensor:
+        """A target row gets the stock mixer's output for inputs in which its sources are 0."""
+        states, output = kwargs["hidden_states"], output.clone()
+        n_rows = states.shape[1]
+        is_zeroed = np.zeros((n_rows, n_rows), dtype=bool)
+        for cut in (change for change in self.changes if isinstance(change, Hiding)):
+            sources = members(cut.source, n_rows)
+            for row in set(members(cut.target, n_rows)) - set(sources):
+                is_zeroed[row, sources] = True
+        for zeroed in np.unique(is_zeroed[is_zeroed.any(axis=1)], axis=0):
+            kept = states * torch.from_numpy(~zeroed[:, None]).to(states.device)
+            rows = np.flatnonzero((is_zeroed == zeroed).all(axis=1)).tolist()
+            output[:, rows] = mixer.forward(**kwargs | {"hidden_states": kept})[:, rows]
+        return output
 
     def _blinded(self, weights: Tensor) -> Tensor:
         """Eager attention spreads such a row evenly. Its gradient is 0 already."""

@@ -51,7 +51,8 @@ class Literal:
 
     @property
     def attention_modules(self) -> list[Any]:
-        return [LayerHooks.attention_of(layer) for layer in self.module.get_decoder().layers]
+        layers = self.module.get_decoder().layers
+        return [LayerHooks.attention_of(layers[n]) for n in self.model.attention_layers]
 
     @torch.no_grad()
     def logits(self, tokens: Sequence[int] = (), edit: Edit = ()) -> Tensor:
@@ -112,10 +113,11 @@ class Literal:
         return tuple(token for token in output[0, self.length :].tolist() if token not in stops)
 
     def attention(self, edit: Edit = ()) -> list[NDArray[Any]]:
-        """For each layer, [rows, keys] of the prompt, averaged over heads."""
-        return self._watch(
-            self.attention_modules, lambda output: output[1][0].float().mean(dim=0), edit
-        )
+        """For each layer, [rows, keys] of the prompt, averaged over heads. Empty if it is linear."""
+        weights = self._watch(self.attention_modules, lambda out: out[1][0].float().mean(0), edit)
+        for layer in self.model.linear_layers:
+            weights.insert(layer, np.empty((0, 0)))
+        return weights
 
     def hidden_states(self) -> list[NDArray[Any]]:
         """For each layer, its output [rows, hidden]."""
@@ -179,13 +181,14 @@ class Literal:
         changes, decoder = self._bound(edit), self.module.get_decoder()
         has_rules = any(isinstance(change, Reweighing) for change in changes)
         seen: list[Tensor] = []
+        shape = self.model.heads, self.model.decoder.head_width
         with self._running(WITH_RULES if has_rules else None), ExitStack() as hooks:
             for number, layer in enumerate(decoder.layers):
                 own = [change for change in changes if number in change.layers]
                 site = location.site if location and number in location.layers else None
                 is_cross = number in self.model.cross_layers
                 hooks.enter_context(
-                    LayerHooks(number, layer, own, self.model.heads, is_cross).watching(site, seen)
+                    LayerHooks(number, layer, own, shape, is_cross).watching(site, seen)
                 )
             if change := self.before_decoder:
                 hook = decoder.register_forward_pre_hook(
@@ -195,7 +198,9 @@ class Literal:
             if torch.is_grad_enabled():
                 first = decoder.layers[0].register_forward_pre_hook(_requiring_gradient)
                 hooks.enter_context(first)
-            output = self.module(**self._extended(tokens), use_cache=False, logits_to_keep=1)
+            # Given a count in place of an index, a model may skip other rows in its last layers.
+            final = torch.tensor([-1])
+            output = self.module(**self._extended(tokens), use_cache=False, logits_to_keep=final)
         takes_encoded = "mm_encoder_outputs" in inspect.signature(self.module.forward).parameters
         if takes_encoded and not self._encoded and not torch.is_grad_enabled():
             by_kind = {kind: output.get(f"{kind}_outputs") for kind in ("image", "video")}

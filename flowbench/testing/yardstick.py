@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from flowbench.engine.precision import MixedLinear
+from flowbench.engine.precision import MixedLinear, has_own_product
 from flowbench.testing.literal import Literal
 
 
@@ -45,24 +45,35 @@ class WideLiteral(Literal):
     @contextmanager
     def _running(self, attention: str | None = None) -> Iterator[None]:
         module = self.module
-        owners = [part for part in module.modules() if type(part) in (nn.Linear, MixedLinear)]
-        owners.append(module.get_input_embeddings())
-        matrices = {owner.weight for owner in owners}
+        language = set(module.get_decoder().modules())
+        owners = [
+            part
+            for part in module.modules()
+            if type(part) in (nn.Linear, MixedLinear)
+            or (isinstance(part, nn.Embedding) and part in language)
+            or has_own_product(part)
+        ]
         tensors = [t for t in (*module.parameters(), *module.buffers()) if t.is_floating_point()]
         narrow = {tensor: tensor.data for tensor in tensors}
 
+        def matrices_of(owner: Any) -> list[Tensor]:
+            return [w for w in owner.parameters(recurse=False) if w.ndim > 1 and w in narrow]
+
         def widen(owner: Any, *_: Any) -> None:
-            owner.weight.data = owner.weight.data.to(self.pixel_dtype)
+            for weight in matrices_of(owner):
+                weight.data = weight.data.to(self.pixel_dtype)
 
         def restore(owner: Any, *_: Any) -> None:
-            owner.weight.data = narrow[owner.weight]
+            for weight in matrices_of(owner):
+                weight.data = narrow[weight]
 
+        matrices = {weight for owner in owners for weight in matrices_of(owner)}
         with super()._running(attention), ExitStack() as hooks:
             try:
                 for tensor in narrow.keys() - matrices:
                     tensor.data = tensor.data.to(self.pixel_dtype)
                 for owner in owners:
-                    hooks.enter_context(owner.register_forward_pre_hook(widen))
+                    hooks.enter_context(owner.register_forward_pre_hook(widen, prepend=True))
                     hooks.enter_context(owner.register_forward_hook(restore))
                 yield
             finally:

@@ -32,7 +32,9 @@ def pair(model, kind):
 
 
 def made(trace, edit):
-    return [Cut(trace.group(source), trace.group(target), *rest) for source, target, *rest in edit]
+    """Single heads cannot be cut in a hybrid model."""
+    n_kept = 1 if trace.model.linear_layers else 2
+    return [Cut(trace.group(a), trace.group(b), *rest[:n_kept]) for a, b, *rest in edit]
 
 
 def sweep(trace):

@@ -69,7 +69,7 @@ def halve(scores):
     return scores / 2
 
 
-@pytest.mark.parametrize("family", ["llava", "qwen3_vl", "gemma3", "mllama"])
+@pytest.mark.parametrize("family", ["llava", "qwen3_vl", "gemma3", "mllama", "qwen3_5", "gemma4"])
 def test_beams_under_edits_equal_whole_passes(tiny, family):
     model = tiny(family).variant()
     model.stop_tokens = set()
@@ -77,7 +77,7 @@ def test_beams_under_edits_equal_whole_passes(tiny, family):
     traces = [trace.decoded(num_beams=3) for trace in model.trace(samples)]
     edits = [
         [Cut("image", "last", "1..3"), At("mlp", "answer", 2).scale(0.5)],
-        [Drop(traces[1].patch_group(range(0, 12, 2)), 2)],
+        [Drop(traces[1].patch_group(range(0, 12, 2)), 4 if model.linear_layers else 2)],
         [Reweigh("text", "after_image", halve), Cut("patches", "answer")],
     ]
     edited = [trace.edited(*edit) for trace, edit in zip(traces, edits, strict=True)]
@@ -168,7 +168,7 @@ class SecondThoughts(Search):
             self.beams, self.other = [self.other], None
 
 
-@pytest.mark.parametrize("family", ["smolvlm", "qwen2_5_vl", "gemma3", "mllama"])
+@pytest.mark.parametrize("family", ["smolvlm", "qwen2_5_vl", "gemma3", "mllama", "qwen3_5"])
 def test_a_search_may_go_back(tiny, family):
     model, edit = tiny(family).variant(), [Cut("image", "last", "2..4")]
     model.stop_tokens = set()

@@ -57,14 +57,20 @@ class Draw:
         return At(site, self.one(rows or self.rows), layers, heads, keys)
 
     def edit(self, kind):
+        linear = self.trace.model.linear_layers
         if kind == "cut":
-            return Cut(self.one(self.keys), self.one(self.keys), self.some(6), self.some(4))
+            cut = Cut(self.one(self.keys), self.one(self.keys), self.some(6), self.some(4))
+            return replace(cut, heads=None) if linear else cut
         if kind == "reweigh":
             after = self.one([False, True])
             ends = self.one(self.keys), self.one(self.rows)
-            return Reweigh(*ends, self.one(RULES[after]), self.some(6), self.some(4), after)
+            edit = Reweigh(*ends, self.one(RULES[after]), self.some(6), self.some(4), after)
+            return replace(edit, layers="0..4") if linear else edit
         if kind == "drop":
-            return Drop(self.one(["object+1", "patches", "question"]), self.one([0, 2, -1]))
+            return Drop(
+                self.one(["object+1", "patches", "question"]),
+                self.one([4, -1] if linear else [0, 2, -1]),
+            )
         at = self.at(rows=[name for name in self.rows if name != "answer"])
         if kind == "copy":
             return at.set(self.one([self.donor, self.donor.read(replace(at, layers=None), TOKENS)]))
@@ -116,7 +122,7 @@ def test_values_and_gradients_at_every_site_equal_hooks_and_autograd(tiny, famil
             np.testing.assert_allclose(ours, theirs, atol=1e-4 * scale)
 
 
-@pytest.mark.parametrize("family", ["qwen2_5_vl", "gemma3", "mllama"])
+@pytest.mark.parametrize("family", ["qwen2_5_vl", "gemma3", "mllama", "qwen3_5", "gemma4"])
 @pytest.mark.parametrize("spread", [False, True])
 def test_the_cuda_path_edits_and_reads_the_same(tiny, tiny_folder, family, spread):
     def results(model):

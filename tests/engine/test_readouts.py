@@ -19,8 +19,7 @@ def test_attention_equals_eager_attention_before_and_after_a_cut(tiny, family, s
     for edit in ([], [cut]):
         eager = literal.attention(edit)
         expected = [
-            eager[n][rows.positions][:, trace.patches.position]
-            for n in model.cross_layers or range(6)
+            eager[n][rows.positions][:, trace.patches.position] for n in model.picture_layers
         ]
         np.testing.assert_allclose(
             trace.cut(*edit).attention(rows, trace.group("patches")),

@@ -44,11 +44,27 @@ def test_a_broken_plugin_is_named_and_the_rest_work(install, monkeypatch, name, 
     assert len(warnings) == 1 and name in warnings[0]
 
 
-def test_two_plugins_of_one_name_are_an_error_that_names_both(install):
+def test_a_plugin_takes_the_place_of_a_built_in_with_a_notice(install, caplog):
+    adapter = """
+from flowbench import Adapter
+class Mine(Adapter):
+    name = "mine"
+    model_types = ("qwen2_vl",)
+@hookimpl
+def flowbench_models(): return [Mine]
+"""
+    install("own_package", TWIN + adapter)
+    assert Registry().probes["aif"].__name__ == "Twin"
+    assert Registry().adapter_for("a model", "qwen2_vl").name == "mine"
+    assert "aif from own_package (own_package) takes the place of the built-in aif" in caplog.text
+
+
+def test_two_other_plugins_of_one_name_are_an_error_that_names_both(install):
     install("twin_package", TWIN)
+    install("third_package", TWIN)
     with pytest.raises(FlowbenchError) as error:
         Registry().probes["aif"]
-    assert "twin_package" in str(error.value) and "flowbench-mllm" in str(error.value)
+    assert "twin_package" in str(error.value) and "third_package" in str(error.value)
     assert Registry().probes["flow"].name == "flow"
 
 

@@ -69,6 +69,7 @@ def test_the_analyses_follow_from_the_stored_probabilities(tmp_path):
         "Normalised": -30,
         "Unnormalised": -42.5,
         "Whole response": -50,
+        "Reasoning": -75,
         "Final answer": 0,
         "Right answers": -50,
         "Wrong answers": -10,

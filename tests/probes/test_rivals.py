@@ -86,7 +86,7 @@ def test_pai_equals_its_definition(tiny, family):
     assert np.abs(amplified - trace.next_logits()).max() > 0.01
 
 
-@pytest.mark.parametrize("family", WITH_ROWS)
+@pytest.mark.parametrize("family", [family for family in WITH_ROWS if "qwen3_5" not in family])
 def test_fastv_equals_a_sequence_that_gets_shorter(tiny, family):
     trace, finding = definitions.run(FastV(layer=3, ratio=0.6), tiny(family), LONGER)
     assert_equals(finding, rivals.fastv(trace, 3, 0.6), family)
@@ -150,7 +150,7 @@ def never_stopping(model):
 
 @pytest.mark.parametrize(
     ("family", "edit"),
-    [("llava", []), ("qwen3_vl", [Cut("image", "last", "1..2")]), ("gemma3", [])],
+    [("llava", []), ("qwen3_vl", [Cut("image", "last", "1..2")]), ("gemma3", []), ("qwen3_5", [])],
 )
 def test_opera_equals_whole_passes(tiny, family, edit):
     model, sample = never_stopping(tiny(family)), replace(PICTURE, max_new_tokens=16)

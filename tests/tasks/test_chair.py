@@ -1,4 +1,5 @@
 import json
+import re
 from collections import Counter
 
 import pytest
@@ -102,3 +103,28 @@ def test_flow_follows_hallucinated_objects_by_default(coco, tiny, monkeypatch):
     run = flowbench.evaluate("flow", "chair", data=coco, model=tiny(), task_options=options)
     assert Counter(mark.is_fault for r in run.probed for mark in r.marks) == {True: 4, False: 2}
     assert list(run.summary.probe["by_label"]) == ["hallucinated object", "real object"]
+
+
+def test_lmms_evals_scorer_differs_only_in_verbs_and_in_plurals_that_it_misses(shared):
+    from lmms_eval.tasks.coco_cap_chair.utils import caption_to_words
+
+    try:
+        caption_to_words("A dog.")
+    except LookupError:
+        pytest.skip("lmms-eval's scorer needs NLTK's punkt, tagger and WordNet data")
+    data, captions = shared / "data", set()
+    for file in data.glob("**/captions_*.json"):
+        captions |= {row["caption"] for row in json.loads(file.read_text())["annotations"]}
+    for file in data.glob("**/scoring/coco.jsonl"):
+        for row in map(json.loads, file.read_text().splitlines()):
+            captions |= {row["prediction"], *row["references"]}
+    unexplained = []
+    for caption in captions:
+        found, theirs = mentions(caption), Counter(caption_to_words(caption)[1])
+        ours = Counter(each.coco_class for each in found)
+        plurals = {m.coco_class for m in found if caption[m.start : m.end].lower() not in CLASS_OF}
+        stems = re.findall(r"(\w+?)(?:ing|ed)\b", caption.lower())
+        verbs = {CLASS_OF.get(name) for stem in stems for name in (stem, f"{stem}e", stem[:-1])}
+        if set(ours - theirs) - plurals or set(theirs - ours) - verbs:
+            unexplained.append(caption)
+    assert len(captions) > 3000 and sorted(unexplained) == []

@@ -1,7 +1,7 @@
 from flowbench import Adapter, Probe, Task, hookimpl
 from flowbench_example.colours import Colours
 from flowbench_example.halves import Halves
-from flowbench_example.qwen2_vl import Qwen2VL
+from flowbench_example.mistral3 import Mistral3
 
 
 @hookimpl
@@ -16,4 +16,4 @@ def flowbench_tasks() -> list[type[Task]]:
 
 @hookimpl
 def flowbench_models() -> list[type[Adapter]]:
-    return [Qwen2VL]
+    return [Mistral3]

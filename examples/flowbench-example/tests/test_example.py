@@ -7,36 +7,36 @@ from flowbench.testing import check_model, check_probe, check_task, save_tiny, t
 
 TEMPLATE = (
     "{% for m in messages %}{{ m.role }}: {% for c in m.content %}"
-    "{{ c.text if c.type == 'text' else '<|vision_start|><|image_pad|>' }}"
+    "{{ c.text if c.type == 'text' else '[IMG]' }}"
     "{% endfor %}</s>{% endfor %}{% if add_generation_prompt %}assistant:{% endif %}"
 )
 
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    """The real Qwen2-VL classes, tiny and with random weights."""
-    marks = {"image": "<|image_pad|>", "video": "<|video_pad|>", "vision_start": "<|vision_start|>"}
-    tokenizer = tiny_tokenizer(**{f"{name}_token": mark for name, mark in marks.items()})
-    processor = transformers.Qwen2VLProcessor(
-        transformers.Qwen2VLImageProcessor(size={"shortest_edge": 3136, "longest_edge": 50176}),
+    """The real Mistral 3 classes, tiny and with random weights."""
+    tokenizer = tiny_tokenizer(["[IMG]", "[IMG_BREAK]", "[IMG_END]"])
+    processor = transformers.PixtralProcessor(
+        transformers.PixtralImageProcessor(size={"longest_edge": 128}, patch_size=8),
         tokenizer,
-        transformers.Qwen2VLVideoProcessor(),
+        patch_size=8,
+        spatial_merge_size=2,
         chat_template=TEMPLATE,
     )
-    config = transformers.Qwen2VLConfig(
+    shape = {"hidden_size": 48, "intermediate_size": 64, "num_attention_heads": 4, "head_dim": 12}
+    config = transformers.Mistral3Config(
         text_config={
+            **shape,
+            "model_type": "mistral",
             "vocab_size": len(tokenizer),
-            "hidden_size": 48,
-            "intermediate_size": 64,
             "num_hidden_layers": 4,
-            "num_attention_heads": 4,
             "num_key_value_heads": 2,
-            "rope_parameters": {"rope_type": "default", "mrope_section": [2, 2, 2]},
         },
-        vision_config={"depth": 1, "embed_dim": 16, "num_heads": 2, "hidden_size": 48},
-        **{f"{name}_token_id": tokenizer.convert_tokens_to_ids(m) for name, m in marks.items()},
+        vision_config={**shape, "model_type": "pixtral", "num_hidden_layers": 1, "patch_size": 8},
+        image_token_index=tokenizer.convert_tokens_to_ids("[IMG]"),
+        tie_word_embeddings=False,
     )
-    return flowbench.load_model(save_tiny(config, processor, tmp_path_factory.mktemp("qwen2_vl")))
+    return flowbench.load_model(save_tiny(config, processor, tmp_path_factory.mktemp("mistral3")))
 
 
 def test_the_adapter_conforms(model):

@@ -1,24 +1,51 @@
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 from PIL import Image
 
-from flowbench import Adapter, BoxUnits, Clip, Encoding, Layout, Sample, View, strip
+from flowbench import Adapter, BoxUnits, Clip, Conversion, Encoding, Layout, Sample, View, strip
+from flowbench_plugins.models import llava_original
+
+VICUNA = (
+    "A chat between a curious user and an artificial intelligence assistant. "
+    "The assistant gives helpful, detailed, and polite answers to the user's questions."
+)
+ROOM_FOR_TEXT = 400
+"""Tokens that a video leaves for the question and the reply."""
 
 
 class Llava(Adapter):
-    """LLaVA-1.5."""
+    """LLaVA-1.5, in transformers' layout or in its authors'."""
 
     name = "llava"
-    model_types = ("llava",)
+    model_types = ("llava", "llava_llama")
     batches_pictures = True
 
     do_pad: bool | None = None
     """Pad a picture to a square, as the original code does, in place of cropping its centre."""
-    prompt: Literal["chat", "aif"] = "chat"
-    """The checkpoint's chat template, or the one-line format of AIF's supplement C.2."""
+    prompt: Literal["chat", "aif", "vicuna"] = "chat"
+    """The chat template; that after the original code's system prompt; or AIF's one line."""
+
+    def check_checkpoint(self, config: Mapping[str, Any]) -> str | None:
+        if not llava_original.is_original(config):
+            return None
+        llava_original.check_original(config)
+        return f"LLaVA's original, with the tower of {config['mm_vision_tower']}"
+
+    def convert(
+        self, place: str, config: Mapping[str, Any], source: Mapping[str, Any]
+    ) -> Conversion | None:
+        is_original = llava_original.is_original(config)
+        return llava_original.converted(place, config, source) if is_original else None
+
+    def most_frames(self, config: Mapping[str, Any]) -> int | None:
+        return frames_that_fit(config, n_tiles=1)
 
     def render(self, processor: Any, sample: Sample) -> str:
-        if self.prompt == "chat":
+        if self.prompt == "vicuna" and sample.system is None:
+            sample = replace(sample, system=VICUNA)
+        if self.prompt != "aif":
             return super().render(processor, sample)
         text = f"{sample.system} " if sample.system else ""
         for indices, prompt, reply in sample.turns:
@@ -58,6 +85,14 @@ class Llava(Adapter):
     def _pads(self, processor: Any) -> bool:
         default = getattr(processor.image_processor, "do_pad", False)
         return bool(default if self.do_pad is None else self.do_pad)
+
+
+def frames_that_fit(config: Mapping[str, Any], n_tiles: int) -> int:
+    """From config.json, which may leave out what is as in LLaVA-1.5."""
+    vision, language = config.get("vision_config", {}), config.get("text_config", config)
+    side = vision.get("image_size", 336) // vision.get("patch_size", 14)
+    room = language.get("max_position_embeddings", 4096) - ROOM_FOR_TEXT
+    return int(max(room // (n_tiles * side * (side + 1)), 1))
 
 
 def patches_a_side(config: Any) -> int:

@@ -1,10 +1,11 @@
 import math
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
 from flowbench import Adapter, BoxUnits, Clip, Encoding, Layout, View, strip
-from flowbench_plugins.models.llava import covered, patches_a_side
+from flowbench_plugins.models.llava import covered, frames_that_fit, patches_a_side
 
 
 class LlavaNext(Adapter):
@@ -13,6 +14,13 @@ class LlavaNext(Adapter):
     name = "llava_next"
     model_types: ClassVar[tuple[str, ...]] = ("llava_next",)
     batches_pictures = True
+
+    def most_frames(self, config: Mapping[str, Any]) -> int | None:
+        return frames_that_fit(config, n_tiles=2)
+
+    def frame_side(self, config: Any) -> int | None:
+        """A frame then takes its thumbnail and about one tile, where it could take four."""
+        return int(config.vision_config.image_size)
 
     def locate(self, encoding: Encoding) -> Layout:
         media = [self.views(encoding, clip) for clip in encoding.clips]

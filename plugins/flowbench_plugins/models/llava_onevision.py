@@ -1,4 +1,5 @@
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +15,9 @@ class LlavaOnevision(LlavaNext):
 
     name = "llava_onevision"
     model_types = ("llava_onevision",)
+
+    def most_frames(self, config: Mapping[str, Any]) -> int | None:
+        return super().most_frames(config) if self.video_as_pictures else None
 
     def views(self, encoding: Encoding, clip: Clip) -> list[View]:
         config = encoding.config

@@ -4,6 +4,9 @@ from pydantic import PositiveInt
 
 from flowbench import Adapter, BoxUnits, Encoding, Layout, View
 
+FRAME_PATCHES = 768
+"""The most that Qwen's own code, qwen-vl-utils, gives a frame."""
+
 
 class Qwen25VL(Adapter):
     """Qwen2.5-VL."""
@@ -16,13 +19,15 @@ class Qwen25VL(Adapter):
     min_pixels: PositiveInt | None = None
     """Smaller pictures are scaled up to this area."""
     max_pixels: PositiveInt | None = None
-    """Larger pictures are scaled down to this area."""
+    """Larger pictures are scaled down to this area. So are frames, by default to 768 patches."""
 
     def picture_settings(self, processor: Any) -> dict[str, Any]:
         return self._size(processor.image_processor.size)
 
     def video_settings(self, processor: Any) -> dict[str, Any]:
-        return self._size(processor.video_processor.size)
+        size = dict(processor.video_processor.size)
+        size["longest_edge"] = min(size["longest_edge"], self._frame_pixels(processor))
+        return self._size(size) | {"cap_pixels_per_frame": not self.max_pixels}
 
     def locate(self, encoding: Encoding) -> Layout:
         """Stretched, row by row. A video's patch spans two frames, or the odd last one."""
@@ -46,6 +51,10 @@ class Qwen25VL(Adapter):
         _, rows, columns = (grids[0] * encoding.config.vision_config.patch_size).tolist()
         width, height = encoding.clips[0].size
         return BoxUnits(width / columns, height / rows)
+
+    def _frame_pixels(self, processor: Any) -> int:
+        videos = processor.video_processor
+        return int(FRAME_PATCHES * (videos.patch_size * videos.merge_size) ** 2)
 
     def _size(self, default: Any) -> dict[str, Any]:
         least = self.min_pixels or default["shortest_edge"]

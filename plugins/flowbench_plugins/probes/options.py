@@ -1,10 +1,13 @@
 """Option types that several probes take."""
 
+from collections.abc import Iterable
+from operator import and_
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt
 
-from flowbench import GROUPS, Group, UsageError, parse_flow, parse_range
+import flowbench
+from flowbench import GROUPS, Group, Record, UsageError, parse_flow, parse_range
 
 T = TypeVar("T")
 MOST_LAYERS = 10_000
@@ -76,6 +79,23 @@ def window_around(layer: int, size: int) -> range:
 
 def is_empty(group: Group) -> bool:
     return not (len(group.positions) or len(group.cross) or group.answer or group.last)
+
+
+def refuse_linear(model: "flowbench.Model", what: str, layers: Iterable[int]) -> None:
+    if linear := sorted(set(layers) & set(model.linear_layers)):
+        raise UsageError(f"{what} is not defined in the linear-attention layer {linear[0]}.")
+
+
+def own_sources(trace: "flowbench.Trace", flows: Iterable[str]) -> dict[str, list[str]]:
+    """For a record: the flows of which the model's linear-attention layers leave rows uncut."""
+    overlapping = [flow for flow in flows if not is_empty(and_(*trace.flow(flow)))]
+    return {"own_sources": overlapping} if overlapping and trace.model.linear_layers else {}
+
+
+def own_sources_note(record: Record) -> str:
+    if not (flows := record.found.get("own_sources")):
+        return ""
+    return f" Linear-attention layers cannot cut a row from itself, as {' and '.join(flows)} would."
 
 
 def check_below(count: int, what: str, *indices: int) -> None:

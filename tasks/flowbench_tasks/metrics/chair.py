@@ -58,4 +58,8 @@ def _singulars() -> dict[str, str]:
     plural = inflect.engine().plural_noun
     words = sorted({word for name in (*CLASS_OF, *_PAIRS) for word in name.split()})
     forms = {form: word for word in words for form in (f"{word}s", plural(word))}
-    return {"busses": "bus"} | forms | {word: word for word in words if word not in forms or word in CLASS_OF}
+    return (
+        {"busses": "bus"}
+        | forms
+        | {word: word for word in words if word not in forms or word in CLASS_OF}
+    )

@@ -52,9 +52,9 @@ class Heads(Probe):
     """The most samples that choose the heads. The seed draws them from half of the pictures."""
 
     _mean: Floats
-    """[layers, heads, width]"""
+    """[attention layers, heads, width]"""
     _chosen: NDArray[np.intp] | None = None
-    """Indices into the flattened [layers, heads]. None if there are too few pictures."""
+    """Indices into the flattened [attention layers, heads]. None if there are too few pictures."""
     _choosing_pictures: set[str]
 
     @property
@@ -62,7 +62,7 @@ class Heads(Probe):
         return "heads" if self.ablation == "zero" else "heads (ablation: mean)"
 
     def check_model(self, model: flowbench.Model) -> None:
-        if 2 * self.top > (count := model.depth * model.heads):
+        if 2 * self.top > (count := len(model.attention_layers) * model.heads):
             raise UsageError(
                 f"top={self.top} leaves too few of this model's {count} heads for as many others."
             )
@@ -96,6 +96,8 @@ class Heads(Probe):
             raise NotApplicable("The reply is empty.")
         effect, first = self._effects(trace), trace.reply.tokens[:1]
         values: dict[str, Any] = {"token": trace.model.spell(first), "effect": effect}
+        if trace.model.linear_layers:
+            values["layers"] = trace.model.attention_layers
         if self._chosen is None:
             return Finding(values)
         values["chosen"] = _as_pairs(self._chosen, trace.model)
@@ -107,7 +109,7 @@ class Heads(Probe):
         values["random"] = _as_pairs(drawn, trace.model)
         edits = {}
         for name, heads in (("top", values["chosen"]), ("random", values["random"])):
-            edits[f"{name} ablated"] = [self._ablated(*head) for head in heads]
+            edits[f"{name} ablated"] = [self._ablated(trace.model, *head) for head in heads]
             edits[f"{name} amplified"] = [_output(*head).scale(self.factor) for head in heads]
         plain, *edited = trace.logprobs_under([[], *edits.values()], first)[:, 0]
         values["change"] = dict(zip(edits, np.array(edited) - plain, strict=True))
@@ -121,15 +123,19 @@ class Heads(Probe):
         return heads_views.of_sample(record)
 
     def _effects(self, trace: flowbench.Trace) -> Floats:
-        """[layers, heads]: the change in the log-probability of the reply's first token."""
-        shape = trace.model.depth, trace.model.heads
-        edits = [[self._ablated(layer, head)] for layer, head in np.ndindex(shape)]
+        """[attention layers, heads]: the change in the log-probability of the reply's first token."""
+        model = trace.model
+        shape = len(model.attention_layers), model.heads
+        every_head = _as_pairs(np.arange(np.prod(shape)), model)
+        edits = [[self._ablated(model, *head)] for head in every_head]
         logprobs = trace.logprobs_under([[], *edits], trace.reply.tokens[:1])[:, 0]
         return np.reshape(logprobs[1:] - logprobs[0], shape)
 
-    def _ablated(self, layer: int, head: int) -> Write:
+    def _ablated(self, model: flowbench.Model, layer: int, head: int) -> Write:
         at = _output(layer, head)
-        return at.set(self._mean[layer, head]) if self.ablation == "mean" else at.scale(0)
+        if self.ablation == "zero":
+            return at.scale(0)
+        return at.set(self._mean[model.attention_layers.index(layer), head])
 
 
 def _output(layer: int, head: int) -> At:
@@ -138,7 +144,8 @@ def _output(layer: int, head: int) -> At:
 
 def _as_pairs(heads: NDArray[np.intp], model: flowbench.Model) -> list[tuple[int, int]]:
     """The layer and the head of each."""
-    return [divmod(index, model.heads) for index in heads.tolist()]
+    layers = model.attention_layers
+    return [(layers[index // model.heads], index % model.heads) for index in heads.tolist()]
 
 
 def _traces(model: flowbench.Model, samples: Sequence[Sample]) -> Iterator[flowbench.Trace]:

@@ -14,24 +14,26 @@ CHANGE = "change in log P"
 
 def overview(records: Sequence[Record], top: int, fewest_pictures: int) -> Overview:
     effect = np.mean([record.found["effect"] for record in records], axis=0)
+    layers = _layers(records[0])
     values: dict[str, Any] = {"effect": effect, "chosen": records[0].found.get("chosen")}
     if tested := [record for record in records if "change" in record.found]:
         values["confirmation"], confirmation = _confirmation(tested)
         caption = "Chosen on one half of the pictures, and measured here on the other."
         heads = _top_heads(tested, values["chosen"], caption)
-        return Overview(values, [_grid(effect), heads, *confirmation])
+        return Overview(values, [_grid(effect, layers), heads, *confirmation])
     if values["chosen"]:
         why = "no probed sample lies in the half of the pictures that did not choose the heads"
     else:
         why = f"that takes {fewest_pictures} readable pictures, half to choose and half to test"
     values["unconfirmed"] = caption = f"Nothing was confirmed: {why}."
     lowest = np.argsort(effect, axis=None, kind="stable")[:top]
-    heads = _top_heads(records, [divmod(n, effect.shape[1]) for n in lowest.tolist()], caption)
-    return Overview(values, [_grid(effect), heads])
+    places = (divmod(index, effect.shape[1]) for index in lowest.tolist())
+    heads = _top_heads(records, [(layers[row], head) for row, head in places], caption)
+    return Overview(values, [_grid(effect, layers), heads])
 
 
 def of_sample(record: Record) -> list[Piece]:
-    pieces: list[Piece] = [_grid(record.found["effect"])]
+    pieces: list[Piece] = [_grid(record.found["effect"], _layers(record))]
     if changes := record.found.get("change"):
         title = f"The first token, {record.found['token']!r}"
         rows = [list(change) for change in changes.items()]
@@ -39,13 +41,19 @@ def of_sample(record: Record) -> list[Piece]:
     return pieces
 
 
-def _grid(effect: Any) -> Grid:
-    return head_grid("Ablating one head", effect, range(len(effect)), CHANGE)
+def _layers(record: Record) -> Sequence[int]:
+    """Those that have heads: all, unless the record says otherwise."""
+    return list(record.found.get("layers") or range(len(record.found["effect"])))
+
+
+def _grid(effect: Any, layers: Sequence[int]) -> Grid:
+    return head_grid("Ablating one head", effect, layers, CHANGE)
 
 
 def _top_heads(records: Sequence[Record], heads: Sequence[Sequence[int]], caption: str) -> Table:
+    row_of = _layers(records[0]).index
     rows: list[list[Any]] = [
-        [layer, head, mean(records, [r.found["effect"][layer][head] for r in records])]
+        [layer, head, mean(records, [r.found["effect"][row_of(layer)][head] for r in records])]
         for layer, head in heads
     ]
     columns = ["layer", "head", CHANGE]

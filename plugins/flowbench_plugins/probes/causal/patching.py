@@ -31,6 +31,7 @@ from flowbench_plugins.probes.options import (
     Layers,
     check_below,
     is_empty,
+    refuse_linear,
     window_around,
 )
 
@@ -91,6 +92,8 @@ class Patching(Probe):
 
     def check_model(self, model: flowbench.Model) -> None:
         check_below(model.depth, "layer", *self.layers or ())
+        if self.by == "head":
+            refuse_linear(model, "A head's output", self.layers or ())
         if self.by == "patch" and model.cross_layers:
             raise UsageError(
                 "This model's patches are keys of its cross-attention layers, with no states to "
@@ -110,7 +113,7 @@ class Patching(Probe):
         if self.direction == "corrupt":
             receiver, source, start, end = trace, other, own, others
 
-        layers, columns = self._layers(trace.model.depth), self._columns(trace, groups)
+        layers, columns = self._layers(trace.model), self._columns(trace, groups)
         shares = {"restored": np.full((len(layers), len(columns)), np.nan)}
         chosen = np.arange(shares["restored"].size)
         if self.method == "attribution":
@@ -160,9 +163,10 @@ class Patching(Probe):
                 raise NotApplicable(f"The group {name} has no token in this sample.")
         return groups
 
-    def _layers(self, depth: int) -> list[int]:
+    def _layers(self, model: flowbench.Model) -> list[int]:
         is_costly = self.by == "patch" and self.method == "exact"
-        return self.layers or ([0] if is_costly else list(range(depth)))
+        every = model.attention_layers if self.by == "head" else list(range(model.depth))
+        return self.layers or ([0] if is_costly else every)
 
     def _columns(self, trace: flowbench.Trace, groups: Mapping[str, Group]) -> list[Column]:
         if self.by == "patch":

@@ -60,7 +60,9 @@ class Amplify(Probe):
 
     def run(self, trace: flowbench.Trace) -> Finding:
         first, last = self.layers or setup.scaled(PAPERS_LAYERS, PAPERS_DEPTH, trace.model.depth)
-        layers = list(range(first, last + 1))
+        layers = [layer for layer in trace.model.attention_layers if first <= layer <= last]
+        if not layers:
+            raise UsageError(f"The layers {first}..{last} have linear attention, and no heads.")
         ratio, centre, spread = frame_attention(trace, layers)
         temporal = (ratio > np.median(ratio)) & (spread > np.median(spread))
         drawn = trace.random().permutation(temporal.ravel()).reshape(temporal.shape)

@@ -9,7 +9,15 @@ from pydantic import Field, NonNegativeInt
 import flowbench
 from flowbench import Cut, Finding, Grid, Overview, Piece, Probe, Record, Run, Sample, parse_flow
 from flowbench_plugins.probes.circuits import setup, views
-from flowbench_plugins.probes.options import Flows, LayerRange, Several, check_below
+from flowbench_plugins.probes.options import (
+    Flows,
+    LayerRange,
+    Several,
+    check_below,
+    own_sources,
+    own_sources_note,
+    refuse_linear,
+)
 
 
 class Knockout(Probe):
@@ -32,6 +40,8 @@ class Knockout(Probe):
     def check_model(self, model: flowbench.Model) -> None:
         check_below(model.depth, "layer", *(last for _, last in self.layers or ()))
         check_below(model.heads, "head", *self.heads or ())
+        for first, last in self._ranges(model.depth).values() if self.heads else ():
+            refuse_linear(model, "A cut of single heads", range(first, last + 1))
 
     def run(self, trace: flowbench.Trace) -> Finding:
         ranges = self._ranges(trace.model.depth)
@@ -44,7 +54,8 @@ class Knockout(Probe):
         logprobs = trace.logprobs_under(edits, setup.right_answer(trace))
         plain, *cut = np.exp(logprobs.sum(axis=1)).tolist()
         return Finding(
-            {"plain": plain, "probability": dict(zip(cuts, cut, strict=True)), "layers": ranges},
+            {"plain": plain, "probability": dict(zip(cuts, cut, strict=True)), "layers": ranges}
+            | own_sources(trace, self.flows),
             conditions={name: trace.cut(cut) for name, cut in cuts.items()},
         )
 
@@ -88,7 +99,7 @@ class Knockout(Probe):
         ranges = records[0].found["layers"]
         return Grid(
             title=title,
-            caption=f"Uncut: {plain:.1f}%. n = {len(records)}.",
+            caption=f"Uncut: {plain:.1f}%. n = {len(records)}.{own_sources_note(records[0])}",
             rows=self.flows,
             columns=[s if self.layers else f"{s} {a}-{b}" for s, (a, b) in ranges.items()],
             values=[[cell(f"{flow} in {stage}") for stage in ranges] for flow in self.flows],

@@ -44,7 +44,7 @@ class Sensitivity(Probe):
         squares = trace.attention_gradients(token, trace.group("patches")).astype(float) ** 2
         parts = {"object": squares[..., on_object], "context": squares[..., ~on_object]}
         values = {
-            "layers": model.cross_layers or list(range(model.depth)),
+            "layers": model.picture_layers,
             "norm": {keys: np.sqrt(part.sum(axis=(1, 2))).tolist() for keys, part in parts.items()},
             "rms": {keys: np.sqrt(part.mean(axis=(1, 2))).tolist() for keys, part in parts.items()},
         }

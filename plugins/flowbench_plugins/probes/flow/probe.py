@@ -12,7 +12,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 import flowbench
 from flowbench import Cut, Finding, NotApplicable, Overview, Piece, Probe, Record, Run
 from flowbench_plugins.probes.flow.views import FlowViews, change
-from flowbench_plugins.probes.options import Flows, Several, window_around
+from flowbench_plugins.probes.options import Flows, Several, own_sources, window_around
 
 
 class Flow(Probe):
@@ -49,7 +49,8 @@ class Flow(Probe):
             "tokens": list(tokens),
             "pieces": pieces,
             "logprobs": clean.tolist(),
-            "final_answer_from": self._after_marker(pieces),
+            "final_answer_from": self._after_marker(pieces, trace.model.adapter.reasoning_marks[1]),
+            **own_sources(trace, self.flows),
         }
         return Finding(values, {"clean": clean, "cut": cut})
 
@@ -68,9 +69,10 @@ class Flow(Probe):
             raise NotApplicable(f"The {self.target} is missing or empty.")
         return tokens
 
-    def _after_marker(self, pieces: list[str]) -> int | None:
-        """The token in which the text after the last marker begins."""
+    def _after_marker(self, pieces: list[str], closing: str) -> int | None:
+        """The token that begins what follows the last marker, or the reasoning."""
         marker = re.escape(self.marker).replace(":", r"\**:")
-        matches = list(re.finditer(rf"{marker}[\s*]*(?=[^\s*])", "".join(pieces), re.IGNORECASE))
+        pattern = rf"(?:{marker}|{re.escape(closing)})[\s*]*(?=[^\s*])"
+        matches = list(re.finditer(pattern, "".join(pieces), re.IGNORECASE))
         ends = np.cumsum([len(piece) for piece in pieces])
         return int(np.searchsorted(ends, matches[-1].end(), side="right")) if matches else None

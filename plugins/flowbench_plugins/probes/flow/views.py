@@ -20,7 +20,9 @@ from flowbench import (
     Table,
     parse_flow,
     statistics,
+    without_reasoning,
 )
+from flowbench_plugins.probes.options import own_sources_note
 
 Floats = NDArray[np.float64]
 Y_LABEL = "Change in probability (%)"
@@ -50,8 +52,9 @@ def words(pieces: Sequence[str]) -> Iterator[tuple[str, slice]]:
 def marked(record: Record) -> Iterator[tuple[str, slice]]:
     """Each of the task's marks as its label and its tokens, if the reply is what was followed."""
     pieces = record.found["pieces"]
-    offset = "".join(pieces).find(record.prediction or "")
-    marks = record.marks if offset >= 0 else []
+    text, reply = "".join(pieces), record.prediction or ""
+    answer = without_reasoning(reply)  # the reasoning's marks may be spelt otherwise in the pieces
+    offset, marks = text.rfind(answer) - reply.rfind(answer), record.marks * (answer in text)
     tokens = tokens_of(pieces, [(offset + mark.start, offset + mark.end) for mark in marks])
     return zip((mark.label for mark in marks), tokens, strict=True)
 
@@ -84,6 +87,8 @@ class FlowViews:
             }
             if final is not None:
                 curves["Chain of thought", "Whole response"] = change(first)
+                if final:
+                    curves["Chain of thought", "Reasoning"] = change(first[..., :final])
                 curves["Chain of thought", "Final answer"] = change(first[..., final:])
             if verdicts >= {True, False} and record.correct is not None:
                 verdict = "Right answers" if record.correct else "Wrong answers"
@@ -110,7 +115,12 @@ class FlowViews:
         by_token = [change(differences[..., [index]]) for index in range(len(pieces))]
         sources = [parse_flow(flow).source for flow in self.flows]
         visual = [index for index, source in enumerate(sources) if source in ("image", "patches")]
-        flows = visual or list(range(len(self.flows)))
+        flows, parts = visual or list(range(len(self.flows))), {}
+        if final := record.found["final_answer_from"]:
+            parts = {
+                "Reasoning": differences[..., :final],
+                "Final answer": differences[..., final:],
+            }
         return [
             ColouredText(
                 title="Dependence on the picture" if visual else "Dependence on the flows",
@@ -125,6 +135,10 @@ class FlowViews:
                 ],
             ),
             self._curves("Whole answer", self._lines(change(differences))),
+            *(
+                self._curves(title, self._lines(change(part)), figure="Chain of thought")
+                for title, part in parts.items()
+            ),
         ]
 
     def _differences(self, record: Record) -> NDArray[Any]:
@@ -144,6 +158,7 @@ class FlowViews:
         has_bands = any(line.low for line in series)
         count = f"n = {len(samples)}{' mentions' * (figure == BY_LABEL)}"
         caption = f"{count}{'; bands are 95% intervals' if has_bands else ''}."
+        caption += own_sources_note(self.run.probed[0])
         return self._curves(title, series, figure=figure, caption=caption, headline=not figure)
 
     def _words(self, by_word: dict[str, list[Use]]) -> list[Piece]:
@@ -186,13 +201,14 @@ class FlowViews:
 
     def _curves(self, title: str, series: list[Series], **more: Any) -> Curves:
         facts = self.run.manifest.checkpoint
+        linear = facts and facts.linear_layers
         return Curves(
             title=title,
             x=list(range(len(series[0].y))),
             series=series,
             x_label="Layer",
             y_label=Y_LABEL,
-            marks=list(facts.cross_layers) if facts else [],
-            marks_label="cross-attention layer",
+            marks=list(linear or facts.cross_layers) if facts else [],
+            marks_label="linear-attention layer" if linear else "cross-attention layer",
             **more,
         )

@@ -28,7 +28,7 @@ class Cca(Rival):
     """Concentric causal attention (Xing et al., 2024): patches go in rings, from the edge in."""
 
     name = "cca"
-    needs = (Capability.PATCH_STATES,)
+    needs = (Capability.PATCH_STATES, Capability.FREE_ORDER)
 
     trained: bool = False
     """Whether the weights were trained with it, as cca-llava's. On others it is only a control."""

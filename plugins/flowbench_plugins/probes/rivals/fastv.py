@@ -16,7 +16,7 @@ class FastV(Rival):
     """FastV (Chen et al., 2024): after a few layers, drop the patches that get least attention."""
 
     name = "fastv"
-    needs = (Capability.PATCH_STATES,)
+    needs = (Capability.PATCH_STATES, Capability.FREE_ORDER)
 
     layer: PositiveInt = 2
     """The first layer without them. They are ranked in the one before."""

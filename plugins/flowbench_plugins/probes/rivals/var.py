@@ -85,8 +85,9 @@ class Var(Rival):
         is_patch = np.isin(np.arange(len(trace)), trace.patches.position)
         distinct, of_layer = np.unique(sinks, axis=0, return_inverse=True)
         for index, is_sink in enumerate(distinct):
-            if is_sink.any():
-                layers = (self.from_layer + np.flatnonzero(of_layer == index)).tolist()
+            alike = self.from_layer + np.flatnonzero(of_layer == index)
+            layers = np.intersect1d(alike, trace.model.attention_layers).tolist()
+            if is_sink.any() and layers:
                 labels = PATCH * is_patch + SINK * is_sink
                 # The prompt's final row is last at first, and must be a sink then too.
                 keys = trace.rows(labels > 0, answer=is_sink[-1], last=is_sink[-1])

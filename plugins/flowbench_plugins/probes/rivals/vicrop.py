@@ -82,7 +82,7 @@ class ViCrop(Rival):
         """[patches]: the last row's attention in the chosen layer, or the nearest with patches."""
         model = trace.model
         wanted = model.depth * 14 / 32 if self.layer is None else self.layer
-        nearest = np.abs(np.array(model.cross_layers or range(model.depth)) - wanted).argmin()
+        nearest = np.abs(np.array(model.picture_layers) - wanted).argmin()
         return np.asarray(trace.attention(trace.group("last"), trace.group("patches"))[nearest, 0])
 
 
