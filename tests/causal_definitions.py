@@ -9,6 +9,7 @@ import torch
 from definitions import run
 from flowbench import Media
 from flowbench.testing import Literal
+from flowbench.testing.hooks import LayerHooks
 from flowbench_plugins.probes import Activations, Amplify, FrameOrders, Heads, Patching
 
 
@@ -24,10 +25,9 @@ def hooks(literal, site, layers, change):
 
     with ExitStack() as stack:
         for n in layers:
-            block, output = (
-                literal.module.get_decoder().layers[n],
-                literal.attention_modules[n].o_proj,
-            )
+            block = literal.module.get_decoder().layers[n]
+            is_linear = n in literal.model.linear_layers
+            output = block.linear_attn.out_proj if is_linear else LayerHooks.attention_of(block).o_proj
             if site == "head":
                 hook = output.register_forward_pre_hook(lambda m, a, n=n: changed(n, a[0]))
             else:
@@ -40,9 +40,8 @@ def hooks(literal, site, layers, change):
 def recorded(literal, site, tokens=()):
     """The logits, and the site's values by layer."""
     values = {}
-    with hooks(
-        literal, site, range(literal.model.depth), lambda n, v: values.update({n: v.clone()})
-    ):
+    layers = literal.model.attention_layers if site == "head" else range(literal.model.depth)
+    with hooks(literal, site, layers, lambda n, v: values.update({n: v.clone()})):
         return literal.logits(tokens), values
 
 
@@ -107,6 +106,9 @@ def agrees_on_patching(pair, sites, atol=2e-4, **options):
 
     effects = []
     for layer, name, index in sites:
+        if probe.by == "head" and layer in trace.model.linear_layers:
+            assert layer not in finding.values["layers"]
+            continue
         window = [n for n in range(depth) if abs(n - layer) <= probe.window // 2]
         group = trace.patch_group([index]) if probe.by == "patch" else trace.group(name)
         place = window, group, index if probe.by == "head" else 0
@@ -130,10 +132,10 @@ def agrees_on_heads(model, sample, literal, heads, atol=1e-4):
     trace, finding = run(Heads(top=2), model, sample)
     token = trace.reply.tokens[:1]
     plain = literal.logprobs(token)[0]
-    for layer, head in heads:
+    for layer, head in ((n, head) for n, head in heads if n in model.attention_layers):
         with under_scaled_heads(literal, [(layer, head)], 0):
             change = literal.logprobs(token)[0] - plain
-        assert abs(finding.values["effect"][layer, head] - change) < atol
+        assert abs(finding.values["effect"][model.attention_layers.index(layer), head] - change) < atol
     return finding.values["effect"]
 
 
@@ -159,9 +161,9 @@ def agrees_on_activations(model, sample, literal, site="residual", atol=1e-4):
 
 def agrees_on_amplify(model, video, literal, layers, atol=1e-4):
     trace, finding = run(Amplify(layers=layers, factor=3), model, video)
-    window, weights = range(layers[0], layers[1] + 1), []
+    window, weights = [n for n in model.attention_layers if layers[0] <= n <= layers[1]], []
     with ExitStack() as stack:
-        for module in literal.attention_modules[layers[0] : layers[1] + 1]:
+        for module in (literal.attention_modules[model.attention_layers.index(n)] for n in window):
             keep = lambda m, a, out: weights.append(out[1][0, :, -1].double().cpu().numpy())  # noqa: E731
             stack.enter_context(module.register_forward_hook(keep))
         literal.logits()

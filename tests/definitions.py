@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from scipy.stats import entropy
 
-from flowbench import Cut, Media
+from flowbench import Cut, Reweigh, Media
 from flowbench.testing import Literal
 from flowbench_plugins.probes import (
     Ablation,
@@ -191,10 +191,7 @@ def agrees_on_injection(model, sample, literal, only=None):
         replace_in(literal, trace, trace.object_patches(), vectors[condition])
         found = math.log(finding.values["probability"][condition])
         assert math.isclose(found, literal.logprobs(tokens).sum(), abs_tol=1e-4 * len(tokens))
-        assert (
-            replies[condition].reply.text
-            == model.spell(literal.greedy(sample.max_new_tokens)).strip()
-        )
+        assert replies[condition].reply.tokens == literal.greedy(sample.max_new_tokens)
     literal.before_decoder = None
 
 
@@ -206,7 +203,8 @@ def agrees_on_lens(model, sample, literal, tokens="all"):
     head, embedding = model.module.lm_head, name_embedding(model, name).cpu()
     for layer, states in enumerate(map(torch.tensor, literal.hidden_states())):
         normed = model.module.get_decoder().norm(states[finding.arrays["rows"]].to(head.weight))
-        read = head(normed).softmax(-1).cpu()
+        cap = getattr(model.module.config.text_config, "final_logit_softcapping", None)
+        read = (head(normed) if cap is None else cap * (head(normed) / cap).tanh()).softmax(-1).cpu()
         own = read[np.isin(finding.arrays["rows"], rows)]
         cosine = torch.cosine_similarity(states[rows], embedding[None]).mean()
         assert (finding.arrays["top"][:, layer] == read.argmax(-1).numpy()).all()
@@ -228,22 +226,10 @@ def agrees_on_knockout(model, sample, literal, **options):
         assert edited.reply.tokens == literal.greedy(sample.max_new_tokens, edit)
 
 
-def nudged_logprob(literal, layer, nudge, token):
-    """With `nudge` [heads, keys] added to the last row's attention weights in one layer."""
-    attention, seen = literal.attention_modules[layer], {}
-
-    def add(module, args):
-        values = seen["values"].reshape(nudge.shape[1], -1, args[0].shape[-1] // len(nudge))
-        values = values.repeat_interleave(len(nudge) // values.shape[1], dim=1)
-        output = args[0].clone()
-        output[0, -1] += torch.einsum("hk,khd->hd", nudge.to(values), values).flatten()
-        return output
-
-    with (
-        attention.v_proj.register_forward_hook(lambda m, a, output: seen.update(values=output)),
-        attention.o_proj.register_forward_pre_hook(add),
-    ):
-        return float(literal.logits().double().log_softmax(0)[token])
+def nudged_logprob(literal, layer, patches, nudge, token):
+    """With `nudge` [heads, patches] added to the last row's attention weights in one layer."""
+    edit = Reweigh(patches, "last", lambda w: w + nudge[:, None].to(w), layer, after_softmax=True)
+    return float(literal.logits((), [edit]).double().log_softmax(0)[token])
 
 
 def agrees_on_sensitivity(model, sample, literal, layers):
@@ -251,18 +237,17 @@ def agrees_on_sensitivity(model, sample, literal, layers):
     trace, finding = run(Sensitivity(), model, sample)
     token, on_object = trace.tokens_of(sample.references[0])[0], trace.object_patches()
     gradients = torch.tensor(trace.attention_gradients(token, trace.group("patches")))
-    n_keys = len(trace.group("image").cross) or len(trace)
+    patches = trace.group("patches")
     for index in layers:
         for keys, chosen in (("object", on_object), ("context", ~on_object)):
-            nudge = torch.zeros(model.heads, n_keys)
-            nudge[:, trace.patches.position[chosen]] = gradients[index][:, chosen]
+            nudge = gradients[index] * torch.from_numpy(chosen)
             if not nudge.any():  # the keys lie beyond a sliding window
                 weights = literal.attention()[finding.values["layers"][index]]
                 assert not weights[-1, trace.patches.position[chosen]].any()
                 continue
             size = 0.01 / max(float(nudge.norm()), 1)
             step, layer = size * nudge / nudge.norm(), finding.values["layers"][index]
-            up, down = (nudged_logprob(literal, layer, sign * step, token) for sign in (1, -1))
+            up, down = (nudged_logprob(literal, layer, patches, sign * step, token) for sign in (1, -1))
             slope = (up - down) / (2 * size)
             found = finding.values["norm"][keys][index]
             assert math.isclose(found, slope, rel_tol=0.02, abs_tol=1e-3), (found, slope)

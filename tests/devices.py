@@ -29,6 +29,8 @@ def gpu_model(folder, dtype="float32", *, spread=False, watched=False, **setting
     checkpoint = registry().checkpoint(str(folder), {})
     module, processor = load_module(checkpoint, dtype, "cpu")
     with pretend_gpus.PretendGpus() if spread else a_gpu() as pretence:
+        if pretence:  # the other implementations ask about the card
+            module.config.get_text_config()._experts_implementation = "eager"
         place = pretend_gpus.spread if spread else pretend_gpus.on_one_gpu
         module = place(module) if pretence else module.to(DEVICE)
         model = flowbench.Model(module, processor, checkpoint, **settings)

@@ -87,6 +87,9 @@ def fastv(trace, layer, ratio):
         kept = [row for row in range(mask.shape[-1]) if row not in dropped]
         keywords["attention_mask"] = mask[..., kept, :][..., kept]
         keywords["position_embeddings"] = [t[..., kept, :] for t in keywords["position_embeddings"]]
+        for kind, stored in dict(keywords.get("shared_kv_states", {})).items():
+            if stored[0].shape[2] > len(kept):
+                keywords["shared_kv_states"][kind] = tuple(t[:, :, kept] for t in stored)
         if keywords.get("per_layer_input") is not None:
             keywords["per_layer_input"] = keywords["per_layer_input"][:, kept]
         return states[:, kept] if number == layer else states

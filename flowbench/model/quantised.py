@@ -48,5 +48,5 @@ class Int8Linear(nn.Linear):
 def with_plain_products(module: Any) -> None:
     for parent in list(module.modules()):
         for name, child in parent.named_children():
-            if type(child).__name__ == "Linear8bitLt":
+            if isinstance(child, nn.Linear) and type(child).__name__ == "Linear8bitLt":
                 setattr(parent, name, Int8Linear(child))

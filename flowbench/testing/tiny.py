@@ -44,7 +44,8 @@ def save_tiny(config: Any, processor: Any, folder: Path) -> Path:
     for name, weight in model.named_parameters():
         noise = torch.randn(weight.shape, generator=random)
         if weight.ndim > 1:
-            weight.copy_(noise / weight[0].numel() ** 0.5)
+            n_inputs = weight[0].numel() if ".experts." not in name else weight.shape[-1]
+            weight.copy_(noise / n_inputs**0.5)
         else:
             weight.copy_(0.1 * noise + (0 if name.endswith("bias") else 1))
     # A reply that held a placeholder could not be put through the stock model again.

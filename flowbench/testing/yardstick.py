@@ -26,6 +26,17 @@ AttentionInterface.register("flowbench_yardstick", _fused_attention)
 AttentionMaskInterface.register("flowbench_yardstick", AttentionMaskInterface()["eager"])
 
 
+@contextmanager
+def plain_experts(module: Any) -> Iterator[None]:
+    """Meanwhile experts run in a loop, since the grouped kernel takes no float64."""
+    config = module.config.get_text_config()
+    owners, config._experts_implementation = config._experts_implementation, "eager"
+    try:
+        yield
+    finally:
+        config._experts_implementation = owners
+
+
 class FusedLiteral(Literal):
     """Through SDPA, as people run the stock model. Eager attention rounds its scores to 16 bits."""
 
@@ -72,6 +83,7 @@ class WideLiteral(Literal):
             try:
                 for tensor in narrow.keys() - matrices:
                     tensor.data = tensor.data.to(self.pixel_dtype)
+                hooks.enter_context(plain_experts(module))
                 for owner in owners:
                     hooks.enter_context(owner.register_forward_pre_hook(widen, prepend=True))
                     hooks.enter_context(owner.register_forward_hook(restore))

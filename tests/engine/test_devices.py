@@ -17,7 +17,7 @@ OPTIONS = {
     "patching": {"min_gap": 1e-4, "method": "attribution"},
     "var": {"tau": 2.2},
     "flow": {"window": 3},
-    "knockout": {"flows": "object->last", "layers": [(1, 4)], "heads": [0]},
+    "knockout": {"flows": "object->last", "layers": [(4, 5)], "heads": [0]},
 }
 
 

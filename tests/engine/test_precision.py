@@ -39,7 +39,9 @@ def test_mixed_has_16_bit_matrices_and_is_much_nearer_float32_than_bfloat16_is(t
     model, truth = tiny(family, "mixed"), readouts(tiny(family))
     mixed, rounded = (distances(readouts(m), truth) for m in (model, tiny(family, "bfloat16")))
     assert model.dtype == "mixed"
-    assert {w.dtype for w in model.decoder.layers[0].parameters() if w.ndim > 1} == {torch.float16}
+    small = "conv1d.weight", "mlp.gate.weight"  # a convolution's taps, and the experts' router
+    named = model.decoder.layers[0].named_parameters()
+    assert {w.dtype for name, w in named if w.ndim > 1 and not name.endswith(small)} == {torch.half}
     assert all(mixed[key] < rounded[key] / 3 for key in truth), (mixed, rounded)
 
 

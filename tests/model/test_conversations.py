@@ -41,7 +41,8 @@ def test_conversations_equal_the_stock_model_on_the_templates_own_text(tiny, fam
         ("user", [text("And why?")]),
     ]
     messages = [{"role": role, "content": content} for role, content in turns]
-    expected = model.prompter.processor.apply_chat_template(messages, add_generation_prompt=True)
+    settings = {"add_generation_prompt": True, "enable_thinking": False}
+    expected = model.prompter.processor.apply_chat_template(messages, **settings)
     assert model.trace(talks[:1])[0].text == expected
 
 

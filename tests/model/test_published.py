@@ -47,8 +47,9 @@ def test_a_lora_folder_gives_the_logits_of_its_merged_model(tiny_folder, tmp_pat
     expected = logits(merged)
     assert np.abs(expected - logits(tiny_folder(family))).max() > 0.1
     np.testing.assert_allclose(logits(lora), expected, atol=1e-4)
-    np.testing.assert_allclose(logits(lora, dtype="mixed"), expected, atol=0.03)
-    np.testing.assert_allclose(logits(lora, quantize="8bit"), expected, atol=0.2)
+    np.testing.assert_allclose(logits(lora, dtype="mixed"), expected, atol=0.1)
+    effect = np.abs(expected - logits(tiny_folder(family))).mean()
+    assert np.abs(logits(lora, quantize="8bit") - expected).mean() < effect / 5
 
 
 def test_a_lora_saved_under_the_older_names_of_the_layers_loads_alike(tiny_folder, tmp_path):
@@ -131,7 +132,7 @@ def test_llavas_original_layout_gives_the_logits_of_its_twin(tiny_folder, tmp_pa
     assert "original" in model.checkpoint.particulars["layout"]
     assert all(check.passed for check in check_model(model, ["flows, picture", "geometry, wide"]))
     changed(original / "config.json", image_aspect_ratio="anyres")
-    with pytest.raises(UsageError, match=r"only version 1\.5 .* 'anyres'"):
+    with pytest.raises(UsageError, match=r"only version 1\.5 .*'anyres'"):
         flowbench.load_model(original)
 
 

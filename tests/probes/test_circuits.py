@@ -39,8 +39,9 @@ def test_the_lens_reads_the_stock_hidden_states(case):
 
 @every_family
 def test_knockout_equals_explicit_masks(case):
+    heads = None if case[0].linear_layers else [0, 3]
     definitions.agrees_on_knockout(
-        *case, flows="object+1->last,context->question", layers=[(0, 2), (4, 5)], heads=[0, 3]
+        *case, flows="object+1->last,context->question", layers=[(0, 2), (4, 5)], heads=heads
     )
 
 

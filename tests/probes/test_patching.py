@@ -74,7 +74,8 @@ def test_all_rows_restore_1_once_the_picture_has_no_other_way_in(tiny, family):
     finding = Patching(groups="all", min_gap=1e-4).run(model.trace([LATE_FORK])[0])
     gap = np.subtract(*finding.values["logit_difference"].values())
     missing = np.abs((np.array(finding.values["restored"]["all"]) - 1) * gap)
-    first = {"qwen3_vl": 2, "mllama": max(model.cross_layers, default=0)}.get(family, 0)
+    late_ways = {"qwen3_vl": 2, "qwen3_vl_moe": 2, "gemma4": 5}
+    first = late_ways.get(family, max(model.cross_layers, default=0))
     assert missing[first:].max() < 1e-4 * slack(family)
     assert (missing[:first] > 1e-3).all()
 

@@ -9,6 +9,8 @@ from flowbench.results.pieces import Table
 
 Cells = dict[str, Any]
 """A part of one row, by the columns' headings."""
+SECONDS = "seconds a sample"
+TIMES = "A method's time includes the plain answer that it is compared with."
 PAIRED = "Each run is paired with the first; t test and 95% interval, clustered by picture."
 
 
@@ -72,10 +74,18 @@ def _counts_table(comparisons: Sequence[Comparison]) -> Table:
         _benchmark_cell(comparison, comparisons)
         | {"run": method.name}
         | _counts(method, comparisons)
+        | _time(method)
         for comparison in comparisons
         for method in comparison.methods
     ]
-    return _table("Replies", _cut_off_note(comparisons), rows, comparisons)
+    has_times = any(SECONDS in row for row in rows)
+    caption = captions.sentences(_cut_off_note(comparisons), TIMES * has_times)
+    return _table("Replies", caption, rows, comparisons)
+
+
+def _time(method: Method) -> Cells:
+    by_stage = method.run.summary.seconds
+    return {SECONDS: sum(by_stage.values())} if by_stage else {}
 
 
 def _counts(method: Method, comparisons: Sequence[Comparison]) -> Cells:
