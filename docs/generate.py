@@ -20,10 +20,11 @@ Generated from the code by `make docs`. `flowbench list NAME` prints the same, a
 """
 INTERNAL = {
     "Trace": "scene prefix prefill state branch is_plain binder n_cross_keys keys",
-    "Model": "state checked_once require_current refusing_samples read ranked_prefix remember checked",
+    "Model": "state checked_once require_current refusing_samples read ranked_prefix remember "
+    "checked",
     "Group": "key holds require_same_prompt row_slots singles_out_last prompt",
-    "Feed": "text text_start ranks tokens host_blocks text_position next_position streams first_rows "
-    "followed_by",
+    "Feed": "text text_start ranks tokens host_blocks text_position next_position streams "
+    "first_rows followed_by",
     "Values": "rows origin",
     "Run": "summariser renderer",
 }

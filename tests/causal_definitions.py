@@ -27,7 +27,9 @@ def hooks(literal, site, layers, change):
         for n in layers:
             block = literal.module.get_decoder().layers[n]
             is_linear = n in literal.model.linear_layers
-            output = block.linear_attn.out_proj if is_linear else LayerHooks.attention_of(block).o_proj
+            output = (
+                block.linear_attn.out_proj if is_linear else LayerHooks.attention_of(block).o_proj
+            )
             if site == "head":
                 hook = output.register_forward_pre_hook(lambda m, a, n=n: changed(n, a[0]))
             else:
@@ -66,28 +68,39 @@ class Pair:
         return float(logits[self.tokens[0]] - logits[self.tokens[1]])
 
     def patcher(self, site, direction):
-        """The two plain differences, and a function to the difference under one patch."""
+        """Both plain differences, and functions to the difference under a patch and its slope."""
         receiver, source = (self.counterfactual, self.sample)[
             :: 1 if direction == "restore" else -1
         ]
         end, values = recorded(source, site, self.before)
 
-        def patched(layers, group, head=0, step=1):
+        def towards_source(step, layers, group, head=0):
             def copy(layer, own):
                 rows = rows_of(group, len(own))
                 own[rows, head] += step * (values[layer][rows, head] - own[rows, head])
 
-            with hooks(receiver, site, layers, copy):
+            return hooks(receiver, site, layers, copy)
+
+        def patched(*place):
+            with towards_source(1, *place):
                 return self.difference(receiver.logits(self.before))
 
-        return self.difference(receiver.logits(self.before)), self.difference(end), patched
+        def slope(*place):
+            step = torch.zeros((), requires_grad=True)
+            with towards_source(step, *place):
+                logits, _ = receiver._forward(self.before, ())
+            return float(
+                *torch.autograd.grad(logits[self.tokens[0]] - logits[self.tokens[1]], step)
+            )
+
+        return self.difference(receiver.logits(self.before)), self.difference(end), patched, slope
 
 
 def agrees_on_patching(pair, sites, atol=2e-4, **options):
     """`sites` are (layer, group's name, the head or the patch). An estimate is a slope."""
     probe, trace = Patching(min_gap=1e-4, **options), pair.trace
     finding, depth = probe.run(trace), trace.model.depth
-    start, end, patched = pair.patcher(
+    start, end, patched, slope = pair.patcher(
         "head" if probe.by == "head" else probe.site, probe.direction
     )
     np.testing.assert_allclose(
@@ -115,9 +128,8 @@ def agrees_on_patching(pair, sites, atol=2e-4, **options):
         effects.append(patched(*place) - start)
         assert abs(found("restored", layer, name, index) * (end - start) - effects[-1]) < 2 * atol
         if probe.method == "attribution":
-            slope = (patched(*place, 0.01) - patched(*place, -0.01)) / 0.02
             estimate = found("estimated", layer, name, index) * (end - start)
-            np.testing.assert_allclose(estimate, slope, rtol=0.03, atol=25 * atol)
+            np.testing.assert_allclose(estimate, slope(*place), rtol=2e-3, atol=5 * atol)
     assert np.abs(effects).max() > 10 * atol
 
 
@@ -135,7 +147,9 @@ def agrees_on_heads(model, sample, literal, heads, atol=1e-4):
     for layer, head in ((n, head) for n, head in heads if n in model.attention_layers):
         with under_scaled_heads(literal, [(layer, head)], 0):
             change = literal.logprobs(token)[0] - plain
-        assert abs(finding.values["effect"][model.attention_layers.index(layer), head] - change) < atol
+        assert (
+            abs(finding.values["effect"][model.attention_layers.index(layer), head] - change) < atol
+        )
     return finding.values["effect"]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from scipy.stats import entropy
 
-from flowbench import Cut, Reweigh, Media
+from flowbench import Cut, Media, Reweigh
 from flowbench.testing import Literal
 from flowbench_plugins.probes import (
     Ablation,
@@ -204,7 +204,9 @@ def agrees_on_lens(model, sample, literal, tokens="all"):
     for layer, states in enumerate(map(torch.tensor, literal.hidden_states())):
         normed = model.module.get_decoder().norm(states[finding.arrays["rows"]].to(head.weight))
         cap = getattr(model.module.config.text_config, "final_logit_softcapping", None)
-        read = (head(normed) if cap is None else cap * (head(normed) / cap).tanh()).softmax(-1).cpu()
+        read = (
+            (head(normed) if cap is None else cap * (head(normed) / cap).tanh()).softmax(-1).cpu()
+        )
         own = read[np.isin(finding.arrays["rows"], rows)]
         cosine = torch.cosine_similarity(states[rows], embedding[None]).mean()
         assert (finding.arrays["top"][:, layer] == read.argmax(-1).numpy()).all()
@@ -247,7 +249,9 @@ def agrees_on_sensitivity(model, sample, literal, layers):
                 continue
             size = 0.01 / max(float(nudge.norm()), 1)
             step, layer = size * nudge / nudge.norm(), finding.values["layers"][index]
-            up, down = (nudged_logprob(literal, layer, patches, sign * step, token) for sign in (1, -1))
+            up, down = (
+                nudged_logprob(literal, layer, patches, sign * step, token) for sign in (1, -1)
+            )
             slope = (up - down) / (2 * size)
             found = finding.values["norm"][keys][index]
             assert math.isclose(found, slope, rel_tol=0.02, abs_tol=1e-3), (found, slope)

@@ -305,12 +305,14 @@ def qwen3_5_moe():
     return config, processor
 
 
-def slow_the_decay(folder):
-    """As in trained models, some heads' states last through a whole picture."""
+def scale_as_trained(folder):
+    """Some heads' states last through a whole picture, and the norms scale by about 1."""
     weights = load_file(file := folder / "model.safetensors")
-    for name, rates in weights.items():
+    for name, weight in weights.items():
         if name.endswith("A_log"):
-            rates.copy_(rates.new_tensor([-6, -4, -2, 2]))
+            weight.copy_(weight.new_tensor([-6, -4, -2, 2]))
+        elif name.endswith(("layernorm.weight", "q_norm.weight", "k_norm.weight")):
+            weight -= 1  # these norms add 1 to their weight
     save_file(weights, file, {"format": "pt"})
 
 
@@ -412,7 +414,7 @@ def gemma4(**language):
     return config, processor
 
 
-def gemma4_large():
+def gemma4_large(n_chosen=2):
     """Like the large ones: patches that see each other, keys that are the values, and experts."""
     return gemma4(
         use_bidirectional_attention="vision",
@@ -422,9 +424,14 @@ def gemma4_large():
         hidden_size_per_layer_input=0,
         enable_moe_block=True,
         num_experts=4,
-        top_k_experts=2,
+        top_k_experts=n_chosen,
         moe_intermediate_size=16,
     )
+
+
+def gemma4_every_expert():
+    """Rounding cannot change which experts a row goes to."""
+    return gemma4_large(n_chosen=4)
 
 
 def internvl():
@@ -472,7 +479,8 @@ BUILDERS = (
 )
 FAMILIES = {build.__name__: build for build in BUILDERS}
 VARIANTS = {
-    build.__name__: build for build in (llava_wide_heads, llava_dynamic_rope, qwen3_vl_thinking)
+    build.__name__: build
+    for build in (llava_wide_heads, llava_dynamic_rope, qwen3_vl_thinking, gemma4_every_expert)
 }
 """Only the tests that name one run on it."""
 
@@ -483,5 +491,5 @@ def save(family, folder, **changes):
     if family == "qwen2_5_vl_large_keys":
         enlarge_keys(folder)
     if family.startswith("qwen3_5"):
-        slow_the_decay(folder)
+        scale_as_trained(folder)
     return folder

@@ -1,7 +1,7 @@
 """The states of a batch's linear-attention layers, under its cuts.
 
 Under a cut, a target row gets what the mixer gives when the source rows' inputs are 0. So a branch
-runs the layer once for each set of rows that some row of it must not see: each such run is a *lane*.
+runs the layer once for each set of rows that some row of it must not see. Each run is a *lane*.
 """
 
 from collections.abc import Hashable, Sequence

@@ -73,7 +73,7 @@ class ChatModel(lmms):  # type: ignore[misc]
         probe = plugins.probes[plugin]
         if not probe.changes_answer and plugin != "baseline":
             raise UsageError(f"{plugin} does not change the answer. Run it with --task lmms:NAME.")
-        locating = {key: options[key] for key in ("revision", "base") if key in options}
+        locating = {key: value for key, value in options.items() if key in ("revision", "base")}
         adapter = type(plugins.checkpoint(pretrained, locating).adapter)
         probe_options, adapter_options = split_options(
             options, probe.model_fields, adapter.model_fields

@@ -93,7 +93,7 @@ class Adapter(Plugin):
     """For a LoRA folder, the model under it, in place of the one that it names."""
 
     def check_checkpoint(self, config: Mapping[str, Any]) -> str | None:
-        """Given config.json, refuse what cannot be loaded, or name a layout that `convert` reads."""
+        """Given config.json, refuse what cannot be loaded, or name a layout for `convert`."""
         return None
 
     def convert(

@@ -109,8 +109,8 @@ def _base_of(
     published.require_package(source, "a LoRA folder", "peft")
     if (folder / "non_lora_trainables.bin").exists():
         raise UsageError(
-            f"{source} is a LoRA of LLaVA's original code, with its projector apart. Merge it with "
-            "that code's scripts/merge_lora_weights.py, and give --model the result."
+            f"{source} keeps a part of its weights in non_lora_trainables.bin. Merge it with the "
+            "training code's scripts/merge_lora_weights.py, and give --model the result."
         )
     named = str(options.get("base") or settings.get("base_model_name_or_path") or "")
     if not named or Path(named).resolve() == folder.resolve():

@@ -10,12 +10,12 @@ def with_lora(module: Any, checkpoint: Checkpoint) -> Any:
     """Merged into the weights, unless those are quantised: rounding would lose the change."""
     import peft
 
-    place, source = checkpoint.place, {"revision": checkpoint.commit}
-    config = peft.PeftConfig.from_pretrained(place, **source)
+    place, commit = checkpoint.place, checkpoint.commit
+    config = peft.PeftConfig.from_pretrained(place, revision=commit)
     if config.is_prompt_learning:
         raise FlowbenchError(f"{checkpoint.source} is a learned prompt, and changes no weights.")
     wrapped = peft.PeftModel(module, config)
-    report = wrapped.load_adapter(place, "default", **source)
+    report = wrapped.load_adapter(place, "default", revision=commit)
     if misfits := sorted({*report.missing_keys, *report.unexpected_keys}):
         raise FlowbenchError(
             f"{len(misfits)} weights of {checkpoint.source} do not fit its base model, such as "

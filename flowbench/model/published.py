@@ -19,8 +19,9 @@ PACKAGES = {
 }
 """For each method of quantisation, the module that it imports and what installs that."""
 _TO_SAFETENSORS = (
-    'python -c "import glob, torch, safetensors.torch as s; s.save_file({{k: v.clone().contiguous() '
-    "for f in glob.glob('{old}*.bin') for k, v in torch.load(f, 'cpu', weights_only=True).items()}}, "
+    'python -c "import glob, torch, safetensors.torch as s; '
+    "s.save_file({{k: v.clone().contiguous() for f in glob.glob('{old}*.bin') "
+    "for k, v in torch.load(f, 'cpu', weights_only=True).items()}}, "
     "'{new}.safetensors')\""
 )
 
@@ -39,7 +40,7 @@ def require_safetensors(source: str, has: Has, *, is_lora: bool = False) -> None
         return
     if has(f"{old}.bin") or has(f"{old}.bin.index.json"):
         raise UsageError(
-            f"{source} has its weights in .bin files alone, and only safetensors are loaded. If you "
+            f"{source} has its weights in .bin files, and only safetensors are loaded. If you "
             "trust it, give --model a local copy (hf download NAME --local-dir FOLDER) after "
             f"running this in that folder:\n{_TO_SAFETENSORS.format(old=old, new=new)}"
         )

@@ -113,7 +113,7 @@ class Literal:
         return tuple(token for token in output[0, self.length :].tolist() if token not in stops)
 
     def attention(self, edit: Edit = ()) -> list[NDArray[Any]]:
-        """For each layer, [rows, keys] of the prompt, averaged over heads. Empty if it is linear."""
+        """For each layer, [rows, keys] of the prompt, averaged over heads. Empty if linear."""
         weights = self._watch(self.attention_modules, lambda out: out[1][0].float().mean(0), edit)
         for layer in self.model.linear_layers:
             weights.insert(layer, np.empty((0, 0)))

@@ -34,7 +34,7 @@ def distances(ours, truth):
     }
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", sorted({*FAMILIES, "gemma4_every_expert"} - {"gemma4_large"}))
 def test_mixed_has_16_bit_matrices_and_is_much_nearer_float32_than_bfloat16_is(tiny, family):
     model, truth = tiny(family, "mixed"), readouts(tiny(family))
     mixed, rounded = (distances(readouts(m), truth) for m in (model, tiny(family, "bfloat16")))

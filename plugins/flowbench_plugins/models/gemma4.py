@@ -35,7 +35,7 @@ class Gemma4(Adapter):
         return Layout.of(encoding.placeholders, media)
 
     def feed(self, feed: Feed, arguments: Mapping[str, Any], encoding: Encoding) -> Feed:
-        """In the larger models, a picture's patches see each other both ways in the local layers."""
+        """In the larger models, a picture's patches see each other both ways in local layers."""
         if encoding.config.text_config.use_bidirectional_attention != "vision":
             return feed
         patch = encoding.inputs["mm_token_type_ids"][0].to(feed.positions.device) > 0

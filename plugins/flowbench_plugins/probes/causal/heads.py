@@ -123,7 +123,7 @@ class Heads(Probe):
         return heads_views.of_sample(record)
 
     def _effects(self, trace: flowbench.Trace) -> Floats:
-        """[attention layers, heads]: the change in the log-probability of the reply's first token."""
+        """[attention layers, heads]: the change in the first reply token's log-probability."""
         model = trace.model
         shape = len(model.attention_layers), model.heads
         every_head = _as_pairs(np.arange(np.prod(shape)), model)
