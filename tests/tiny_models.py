@@ -298,11 +298,15 @@ def qwen3_5(name="Qwen3_5", **more):
     return _qwen(name, tf.Qwen3VLVideoProcessor, language | more, vision, "Qwen3VL", MAY_THINK)
 
 
-def qwen3_5_moe():
-    experts = EXPERTS | {"shared_expert_intermediate_size": 16}
+def qwen3_5_moe(n_chosen=2):
+    experts = EXPERTS | {"shared_expert_intermediate_size": 16, "num_experts_per_tok": n_chosen}
     config, processor = qwen3_5("Qwen3_5Moe", model_type="qwen3_5_moe_text", **experts)
     del config.text_config.intermediate_size  # as in the published configs
     return config, processor
+
+
+def qwen3_5_every_expert():
+    return qwen3_5_moe(n_chosen=4)
 
 
 def scale_as_trained(folder):
@@ -430,7 +434,6 @@ def gemma4_large(n_chosen=2):
 
 
 def gemma4_every_expert():
-    """Rounding cannot change which experts a row goes to."""
     return gemma4_large(n_chosen=4)
 
 
@@ -478,9 +481,12 @@ BUILDERS = (
     gemma4_large,
 )
 FAMILIES = {build.__name__: build for build in BUILDERS}
+ROUTED = {"qwen3_vl_moe", "qwen3_5_moe", "gemma4_large"}
+EVERY_EXPERT = qwen3_5_every_expert, gemma4_every_expert
+"""In these, rounding cannot change which experts a row goes to."""
 VARIANTS = {
     build.__name__: build
-    for build in (llava_wide_heads, llava_dynamic_rope, qwen3_vl_thinking, gemma4_every_expert)
+    for build in (llava_wide_heads, llava_dynamic_rope, qwen3_vl_thinking, *EVERY_EXPERT)
 }
 """Only the tests that name one run on it."""
 

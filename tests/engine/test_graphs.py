@@ -83,7 +83,7 @@ def test_a_second_sweep_runs_no_layers_code_and_gives_the_same_bits(tiny_folder,
         [trace] = model.trace([PICTURE])
         edits = [[Cut(*trace.flow("image->last"), [n, n + 1])] for n in range(5)]
         first = trace.logprobs_under(edits, TOKENS[:5])
-        with counted(Decoder, "_run_plainly") as plain_runs:
+        with counted(Decoder, "run_plainly") as plain_runs:
             assert (trace.logprobs_under(edits, TOKENS[:5]) == first).all()
     assert plain_runs.call_count == 0
 

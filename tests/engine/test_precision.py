@@ -13,7 +13,7 @@ from devices import DEVICE, gpu_model
 from flowbench import Cut, SampleError
 from flowbench.testing import Literal, check_model
 from support import PICTURE
-from tiny_models import FAMILIES
+from tiny_models import EVERY_EXPERT, FAMILIES, ROUTED
 
 
 def readouts(model):
@@ -34,7 +34,7 @@ def distances(ours, truth):
     }
 
 
-@pytest.mark.parametrize("family", sorted({*FAMILIES, "gemma4_every_expert"} - {"gemma4_large"}))
+@pytest.mark.parametrize("family", sorted({*FAMILIES} - ROUTED) + [b.__name__ for b in EVERY_EXPERT])
 def test_mixed_has_16_bit_matrices_and_is_much_nearer_float32_than_bfloat16_is(tiny, family):
     model, truth = tiny(family, "mixed"), readouts(tiny(family))
     mixed, rounded = (distances(readouts(m), truth) for m in (model, tiny(family, "bfloat16")))

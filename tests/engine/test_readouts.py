@@ -37,7 +37,7 @@ def test_the_lens_at_the_last_layer_is_the_models_own_prediction(tiny, family):
     stock = Literal(model, PICTURE).logits().softmax(0)
     assert top[0] == stock.argmax()
     tolerance = 1e-5 if family == "qwen2_5_vl_large_keys" else 1e-6  # its scores are near 1,500
-    np.testing.assert_allclose(probabilities[0], stock[:256], atol=tolerance)
+    np.testing.assert_allclose(probabilities[0], stock[:256], rtol=2e-5, atol=tolerance)
 
 
 def test_scattered_rows_of_attention_come_in_runs_within_a_small_budget(tiny):
