@@ -79,5 +79,8 @@ def write_video(file, frames, fps=10, rotation=0):
 
 
 def slack(family):
-    """A factor for tolerances. Scores near 1,500 are rounded to 1e-4 in float32, on both sides."""
-    return 5 if family == "qwen2_5_vl_large_keys" else 1
+    """A factor for tolerances, where the stock model's own float32 rounding is larger.
+
+    Scores near 1,500 are rounded to 1e-4, and a linear layer's state sums hundreds of updates.
+    """
+    return {"qwen2_5_vl_large_keys": 5, "qwen3_5": 2, "qwen3_5_moe": 2}.get(family, 1)

@@ -27,8 +27,8 @@ def imports(folder):
     return found
 
 
-def test_the_engine_imports_only_torch_transformers_and_numpy():
-    allowed = {"torch", "transformers", "numpy", *sys.stdlib_module_names}
+def test_the_engine_imports_only_torch_transformers_numpy_and_pydantic():
+    allowed = {"torch", "transformers", "numpy", "pydantic", *sys.stdlib_module_names}
     others = [pair for pair in imports("flowbench/engine") if pair[1].split(".")[0] not in allowed]
     assert [
         pair for pair in others if not pair[1].startswith(("flowbench.engine", "flowbench.errors"))

@@ -18,7 +18,7 @@ from flowbench.model.scenes import encode_prompt
 PLACES = ((0.39, 0.43), (0.66, 0.58), (0.07, 0.9))
 """Where the markers are, as shares of the width and height. A centre crop loses the last."""
 BLUR = 4
-"""Pixels of the original over which resampling may smear a marker."""
+"""Pixels of the original over which resampling may smear a marker. A shrunk frame adds its own."""
 
 
 def misplaced_patches(
@@ -52,8 +52,9 @@ def misplaced_patches(
         boxes = ((x - reach, y - reach, x + reach + 1, y + reach + 1) for x, y in centres)
         return [Region(box, len(sizes) - 1, frame) for box in boxes]
 
+    blur = BLUR + width / model.prompter.load(_sample(clips))[-1].frames[0].width - 1
     quarter = np.tile(patches.box[:, 2:] - patches.box[:, :2], 2) * [-1, -1, 1, 1] / 4
-    near = replace(patches, box=patches.box + quarter).overlapping(markers(radius + BLUR))
+    near = replace(patches, box=patches.box + quarter).overlapping(markers(radius + blur))
     holding = replace(patches, box=patches.box - quarter / 4).overlapping(markers(radius / 2))
     return int((holding & ~changed).sum() + (changed & ~near).sum() + (not changed.any()))
 

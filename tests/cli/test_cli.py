@@ -16,7 +16,7 @@ from support import questions, write_video
     ("words", "message"),
     [
         ("--plugin aiff --task demo", "Did you mean 'aif'?"),
-        ("--plugin aif --task pop", "Choose from: ask, chartqa"),
+        ("--plugin aif --task pop", "Choose from: ask, chair"),
         ("--plugin aif --task demo -P rul=gain", "Did you mean 'rule'?"),
         ("--plugin aif --task demo -P rule=best", "'shift', 'gain' or 'normalised'"),
         ("--plugin aif --task demo -P ratio=2", "less than or equal to 1"),

@@ -34,7 +34,9 @@ def distances(ours, truth):
     }
 
 
-@pytest.mark.parametrize("family", sorted({*FAMILIES} - ROUTED) + [b.__name__ for b in EVERY_EXPERT])
+@pytest.mark.parametrize(
+    "family", sorted({*FAMILIES} - ROUTED) + [b.__name__ for b in EVERY_EXPERT]
+)
 def test_mixed_has_16_bit_matrices_and_is_much_nearer_float32_than_bfloat16_is(tiny, family):
     model, truth = tiny(family, "mixed"), readouts(tiny(family))
     mixed, rounded = (distances(readouts(m), truth) for m in (model, tiny(family, "bfloat16")))

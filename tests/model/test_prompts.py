@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import flowbench
 from flowbench import Clip, Media, SampleError
 from flowbench.testing import Literal, noise_picture, noise_video
 from support import PICTURE, TWO_PICTURES, VIDEO
@@ -156,7 +157,8 @@ def test_a_video_that_just_fits_is_taken(tiny, family, n_frames):
     assert 4000 < len(encoding.ids) < 4096
 
 
-def test_a_video_that_its_processor_makes_fit_is_taken(tiny):
-    prompter = tiny("qwen3_vl", max_pixels=600_000).prompter  # a budget for the whole video
+def test_a_video_that_its_processor_makes_fit_is_taken(tiny_folder):
+    prompter = flowbench.load_model(tiny_folder("qwen3_vl")).prompter
+    prompter.processor.video_processor.size["longest_edge"] = 600_000  # for the whole video
     two, four, whole = (len(encoded(prompter, long_video(n, []))[0].ids) for n in (2, 4, 200))
     assert whole < 4096 < 0.9 * (two + 99 * (four - two))

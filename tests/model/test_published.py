@@ -143,7 +143,7 @@ def test_the_command_that_we_give_for_bin_files_makes_them_load(tiny_folder, tmp
         torch.save(dict(weights[number::2]), folder / f"pytorch_model-0000{number}-of-00002.bin")
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin.index.json")
     status, _, err = cli("eval", "--plugin", "aif", "--task", "pope", "--model", folder)
-    assert status == 2 and ".bin files alone" in err  # and not that the hub has no POPE
+    assert status == 2 and "in .bin files" in err  # and not that the hub has no POPE
     with pytest.raises(UsageError) as refusal:
         logits(folder)
     _, *arguments = shlex.split(str(refusal.value).splitlines()[-1])

@@ -73,7 +73,8 @@ def test_amplifys_window_scales_with_the_depth_and_a_picture_has_no_temporal_hea
 
 
 def test_no_head_is_temporal_if_a_sliding_window_hides_all_frames_but_one(tiny):
-    finding = Amplify().run(tiny("llava_next").trace([VIDEO])[0])
+    sample = replace(VIDEO, prompt="What? " * 15)  # the window is 150 tokens
+    finding = Amplify().run(tiny("llava_next").trace([sample])[0])
     assert finding.values["heads"] == 0 and not finding.arrays["spread"].any()
 
 

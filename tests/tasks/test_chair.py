@@ -105,6 +105,11 @@ def test_flow_follows_hallucinated_objects_by_default(coco, tiny, monkeypatch):
     assert list(run.summary.probe["by_label"]) == ["hallucinated object", "real object"]
 
 
+@pytest.mark.parametrize("plural", ["men", "gentlemen", "grandchildren", "thieves", "people"])
+def test_an_irregular_plural_is_a_mention(plural):
+    assert [each.coco_class for each in mentions(f"Two {plural} wait.")] == ["person"]
+
+
 def test_lmms_evals_scorer_differs_only_in_verbs_and_in_plurals_that_it_misses(shared):
     from lmms_eval.tasks.coco_cap_chair.utils import caption_to_words
 
@@ -127,4 +132,5 @@ def test_lmms_evals_scorer_differs_only_in_verbs_and_in_plurals_that_it_misses(s
         verbs = {CLASS_OF.get(name) for stem in stems for name in (stem, f"{stem}e", stem[:-1])}
         if set(ours - theirs) - plurals or set(theirs - ours) - verbs:
             unexplained.append(caption)
-    assert len(captions) > 3000 and sorted(unexplained) == []
+    assert len(captions) > 3000
+    assert ["stove" in caption for caption in unexplained] == [True]  # it reads a verb, "stave"

@@ -50,6 +50,14 @@ def mentions(caption: str) -> list[Mention]:
     ]
 
 
+_PLURALS_THAT_INFLECT_MISSES = {
+    "busses": "bus",
+    "gentlemen": "gentleman",
+    "grandchildren": "grandchild",
+    "thieves": "thief",
+}
+
+
 @cache
 def _singulars() -> dict[str, str]:
     """From each form of a word that the lists hold, to that word."""
@@ -59,7 +67,7 @@ def _singulars() -> dict[str, str]:
     words = sorted({word for name in (*CLASS_OF, *_PAIRS) for word in name.split()})
     forms = {form: word for word in words for form in (f"{word}s", plural(word))}
     return (
-        {"busses": "bus"}
+        _PLURALS_THAT_INFLECT_MISSES
         | forms
         | {word: word for word in words if word not in forms or word in CLASS_OF}
     )

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, PositiveFloat
-from scipy.special import log_softmax
 
 import flowbench
 from flowbench import BeamSearch, Capability, Ending, Finding, Offers, Sample
@@ -96,7 +95,7 @@ class OperaSearch(BeamSearch):
         else:
             bonus = (offers.attention[:, 1:, self._patches] / sums[:, 1:]).sum(axis=-1)
         logits = offers.logprobs[:, : self.n_ahead] + options.alpha * bonus
-        self._choose(offers.tokens[:, : self.n_ahead], log_softmax(logits, axis=-1))
+        self._choose(offers.tokens[:, : self.n_ahead], _log_softmax(logits))
 
     def _position_to_return_to(self) -> int | None:
         """The token after the trusted one or, when its returns are used up, that one itself."""
@@ -116,7 +115,7 @@ class OperaSearch(BeamSearch):
         for beam, token in tried:
             logits[beam, offers.tokens[beam] == token] = -np.inf
         with_rest = np.column_stack([logits, offers.rest])
-        self._choose(offers.tokens, log_softmax(with_rest, axis=-1)[:, :-1])
+        self._choose(offers.tokens, _log_softmax(with_rest)[:, :-1])
 
     def _choose(self, tokens: NDArray[np.int64], logprobs: NDArray[Any]) -> None:
         parents, step = self.extend(tokens, logprobs), self._steps[-1]
@@ -127,6 +126,12 @@ class OperaSearch(BeamSearch):
 def _widened(columns: Floats, count: int) -> Floats:
     """With empty products in the new columns."""
     return np.pad(columns, ((0, 0), (0, count - columns.shape[1])))
+
+
+def _log_softmax(logits: NDArray[Any]) -> NDArray[Any]:
+    from scipy.special import log_softmax  # slow to import
+
+    return np.asarray(log_softmax(logits, axis=-1))
 
 
 def _commonest(locations: NDArray[np.intp]) -> int:
