@@ -36,7 +36,7 @@ Chart = Curves | Bars | Grid
 
 
 def draw_charts(panels: Sequence[Chart]) -> dict[str, bytes]:
-    """One figure, as "png" and as "pdf"."""
+    """One figure, as "png" and as "pdf". Curves of one quantity share their scale."""
     columns = len(panels) if len(panels) <= 4 else 3 if len(panels) in (6, 9) else 5
     rows = math.ceil(len(panels) / columns)
     width = 7.0 if isinstance(panels[0], Grid) else 5.6 if len(panels) == 1 else 3.4
@@ -45,10 +45,13 @@ def draw_charts(panels: Sequence[Chart]) -> dict[str, bytes]:
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(width * columns, height * rows + 0.5), layout="constrained")
         legend: dict[str, Any] = {}
+        scales: dict[str, Any] = {}
         for index, panel in enumerate(panels):
             axes = figure.add_subplot(rows, columns, index + 1)
             axes.set_title(panel.title)
             if isinstance(panel, Curves):
+                if scales.setdefault(panel.y_label, axes) is not axes:
+                    axes.sharey(scales[panel.y_label])
                 _curves(axes, panel, legend)
             elif isinstance(panel, Bars):
                 _bars(axes, panel)
