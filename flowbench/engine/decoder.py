@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
-from flowbench.engine.delta_rule import Mixer
+from flowbench.engine.delta_rule import SCAN_COPIES, Mixer
 from flowbench.engine.devices import upload
 from flowbench.engine.feed import Feed
 from flowbench.engine.kernels import KeyValues
@@ -164,7 +164,7 @@ class Decoder:
         chosen = getattr(config, "num_experts_per_tok", None) or getattr(config, "top_k_experts", 0)
         of_experts = (getattr(config, "moe_intermediate_size", 0) or 0) + self.hidden_size
         inner = getattr(config, "intermediate_size", 0) + (chosen or 0) * of_experts
-        of_mixer = 12 * max((mixer.width for mixer in mixers), default=0)
+        of_mixer = SCAN_COPIES * max((mixer.width for mixer in mixers), default=0)
         self.row_bytes: int = 4 * (max(3 * inner, of_mixer) + 8 * self.hidden_size)
         """The size of one row's working tensors in a layer."""
 

@@ -13,6 +13,8 @@ from torch import Tensor
 from torch.nn.functional import pad, silu, softplus
 
 CHUNK = 64
+SCAN_COPIES = 12
+"""A scan's working memory, as a multiple of its inputs in float32."""
 PARTS = ("in_proj_qkv", "in_proj_z", "in_proj_b", "in_proj_a", "conv1d", "norm", "out_proj")
 
 

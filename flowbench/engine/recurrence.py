@@ -18,13 +18,11 @@ from flowbench.engine.branch import Branch
 from flowbench.engine.cache import Slab, Span
 from flowbench.engine.changes import Hiding
 from flowbench.engine.decoder import Decoder
-from flowbench.engine.delta_rule import Probes
+from flowbench.engine.delta_rule import SCAN_COPIES, Probes
 from flowbench.engine.devices import upload
 from flowbench.engine.rows import PADDING, Places
 
 Flags = NDArray[np.bool_]
-SCAN_COPIES = 12
-"""A scan's working memory, as a multiple of its inputs in float32."""
 
 
 class _Views(NamedTuple):
@@ -208,11 +206,10 @@ def _views(cuts: Sequence[Hiding], slots: NDArray[np.intp]) -> _Views:
     sources = np.array([cut.source.row_slots for cut in cuts])
     is_cut = np.array([cut.target.row_slots for cut in cuts]) & ~sources
     by_cuts, of_row = np.unique(is_cut[:, slots].T, axis=0, return_inverse=True)
-    zeroed = {(acting @ sources[:, :-1]).tobytes(): None for acting in by_cuts}
-    lanes = [list(zeroed).index((acting @ sources[:, :-1]).tobytes()) for acting in by_cuts]
+    zeroed, lanes = np.unique(by_cuts @ sources[:, :-1], axis=0, return_inverse=True)
     of_slot = np.zeros(sources.shape[1], dtype=np.intp)
-    of_slot[slots] = np.take(lanes, of_row)
-    return _Views(np.array([np.frombuffer(flags, dtype=bool) for flags in zeroed]), of_slot)
+    of_slot[slots] = lanes[of_row]
+    return _Views(zeroed, of_slot)
 
 
 def _known_state(
