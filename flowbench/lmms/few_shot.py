@@ -21,11 +21,14 @@ def with_examples(task: Any, index: int, messages: Messages) -> Messages:
     pool, count = task.fewshot_docs(), config.num_fewshot
     own_split = config.test_split or config.validation_split
     pool_split = config.fewshot_split or config.training_split or config.validation_split
-    others = [n for n in range(len(pool)) if n != index or pool_split not in (own_split, None)]
+    holds_itself = pool_split in (own_split, None) and index < len(pool)
+    others = range(len(pool) - holds_itself)
     if len(others) < count:
         raise UsageError(f"{config.task} has {len(others)} documents for {count} examples.")
     is_first = (config.fewshot_config or {}).get("sampler") == "first_n"
-    chosen = others[:count] if is_first else random.Random(f"{SEED} {index}").sample(others, count)
+    drawn = others[:count] if is_first else random.Random(f"{SEED} {index}").sample(others, count)
+    chosen = [number + (holds_itself and number >= index) for number in drawn]
+
     turns = [message for message in messages if message["role"] == "system"]
     for example in (pool[number] for number in chosen):
         turns += [turn for turn in task.doc_to_messages(example) if turn["role"] != "system"]
