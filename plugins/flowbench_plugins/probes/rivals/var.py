@@ -91,8 +91,8 @@ class Var(Rival):
                 labels = PATCH * is_patch + SINK * is_sink
                 # The prompt's final row is last at first, and must be a sink then too.
                 keys = trace.rows(labels > 0, answer=is_sink[-1], last=is_sink[-1])
-                rule = self._redistribute
-                yield Reweigh(keys, readers, rule, layers, None, True, labels[labels > 0])
+                rule, of_keys = self._redistribute, labels[labels > 0]
+                yield Reweigh(keys, readers, rule, layers, after_softmax=True, labels=of_keys)
 
     def _redistribute(self, weights: Any, labels: Any) -> Any:
         """`weights` is [heads, rows, keys], and `labels` [rows, keys]."""
