@@ -32,6 +32,7 @@ from flowbench.results.pieces import (
     Bars,
     ColouredText,
     Curves,
+    Explanation,
     Grid,
     Overlay,
     Piece,
@@ -42,6 +43,7 @@ from flowbench.results.pieces import (
 from flowbench.results.records import Answer, Record
 from flowbench.results.run import Run, arrays_file
 from flowbench.results.statistics import Estimate
+from flowbench.results.words import in_words
 
 if TYPE_CHECKING:
     from flowbench.api import ask, evaluate, load_model, load_run, score
@@ -83,6 +85,7 @@ __all__ = [
     "Encoding",
     "Ending",
     "Estimate",
+    "Explanation",
     "Feed",
     "Finding",
     "FlowbenchError",
@@ -128,6 +131,7 @@ __all__ = [
     "hookimpl",
     "hub_files",
     "hub_or_copy",
+    "in_words",
     "load_model",
     "load_run",
     "parse_flow",

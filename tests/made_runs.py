@@ -1,5 +1,8 @@
 """Run folders written without a model, for the tests of what reads them."""
 
+import numpy as np
+from safetensors.numpy import save
+
 import flowbench
 from flowbench import Answer, Record, Run, Sample, Task
 from flowbench.host.run_plugins import task_of
@@ -44,6 +47,18 @@ def asked(key, picture, said=True, truth=True, prompt="Is it?", **fields):
     media, files = previews(sample, [sample.media[0].load()])
     record = new_record(sample, media=media, kept=True).answered(yes_or_no(said, truth))
     return Result(record.model_copy(update=fields), files)
+
+
+def long_flow(result, seed, n_tokens, depth):
+    """The result as that of `flow` on a long reply, with random words and flows."""
+    random = np.random.default_rng(seed)
+    pieces = [f" w{word}" for word in random.zipf(1.3, n_tokens) % 5000]
+    clean = -random.random(n_tokens, dtype=np.float32)
+    cut = clean - random.exponential(0.3, (1, 4, depth, n_tokens)).astype(np.float32)
+    found = {"pieces": pieces, "final_answer_from": None}
+    record = result.record.model_copy(update={"probe": found, "prediction": "".join(pieces)})
+    arrays = {flowbench.arrays_file(record.id): save({"clean": clean, "cut": cut})}
+    return Result(record, result.files | arrays)
 
 
 def made_run(folder, results, *, probe=None, depth=4, load=(), **settings):

@@ -66,11 +66,11 @@ class ScoredAnswers:
 
     def changes(self, plain: "ScoredAnswers") -> tuple[int, int]:
         """How many wrong answers of `plain` are right here, and how many right ones are wrong."""
-        verdicts = [
-            (before.correct, after.correct)
+        changes = [
+            after.change_from(before)
             for before, after in zip(plain.records, self.records, strict=True)
         ]
-        return verdicts.count((False, True)), verdicts.count((True, False))
+        return changes.count("fixed"), changes.count("broken")
 
     @property
     def n_unreadable(self) -> int:

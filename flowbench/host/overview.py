@@ -10,7 +10,7 @@ from pydantic import ConfigDict, TypeAdapter
 from flowbench.errors import SampleError
 from flowbench.host.probe import Overview, Probe
 from flowbench.results.numbers import numbers
-from flowbench.results.pieces import Piece, Table
+from flowbench.results.pieces import Explanation, Piece, Table
 from flowbench.results.records import plain_json
 from flowbench.results.run import Run
 from flowbench.results.statistics import Estimate
@@ -19,6 +19,7 @@ log = logging.getLogger("flowbench")
 _PIECE: TypeAdapter[Piece] = TypeAdapter(
     Piece, config=ConfigDict(defer_build=True, ser_json_inf_nan="constants")
 )
+_EXPLANATION = TypeAdapter(Explanation)
 
 
 def checked_overview(probe: Probe, run: Run) -> tuple[Overview, list[str]]:
@@ -26,6 +27,7 @@ def checked_overview(probe: Probe, run: Run) -> tuple[Overview, list[str]]:
     try:
         overview = probe.summarise(run)
         given_values, given_pieces = dict(overview.values), list(overview.pieces)
+        result = str(overview.result)
     except Exception as error:  # hours of samples must still get their metrics and page
         log.debug("The probe's summary failed", exc_info=True)
         return Overview(), [f"{probe.name} could not sum up its results: {error!r}"]
@@ -44,7 +46,20 @@ def checked_overview(probe: Probe, run: Run) -> tuple[Overview, list[str]]:
             log.debug("A piece of the probe's summary is faulty", exc_info=True)
             title, fault = getattr(piece, "title", piece), " ".join(repr(error).split())[:200]
             notes.append(f"The summary leaves out {probe.name}'s piece {title!r}: {fault}")
-    return Overview(values, pieces), notes
+    return Overview(values, pieces, result), notes
+
+
+def checked_explanation(probe: Probe, method: Probe | None = None) -> Explanation:
+    """The probe's own or, if that is faulty, the default. The method adds its terms."""
+    try:
+        own = _EXPLANATION.validate_python(vars(probe.explain()))
+    except Exception as error:
+        log.warning("%s could not explain itself: %r", probe.name, error)
+        own = Probe.explain(probe)
+    if method is None:
+        return own
+    changed = checked_explanation(method)
+    return replace(own, terms={**changed.terms, method.name: changed.intervention, **own.terms})
 
 
 def _as_saved(piece: Piece) -> Piece:

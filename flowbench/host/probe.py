@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from flowbench.inputs.options import Plugin
 from flowbench.inputs.sample import Sample
 from flowbench.model.adapter import Capability
-from flowbench.results.pieces import Piece
+from flowbench.results.pieces import Explanation, Piece
 from flowbench.results.records import Keep, Record
 
 if TYPE_CHECKING:
@@ -45,6 +45,8 @@ class Overview:
 
     values: Mapping[str, Any] = field(default_factory=dict)
     pieces: Sequence[Piece] = ()
+    result: str = ""
+    """The main result in a sentence; see `in_words`. Without it, the page tells the scores."""
 
 
 class Probe(Plugin):
@@ -78,6 +80,10 @@ class Probe(Plugin):
     def run(self, trace: Trace) -> Finding:
         """Probe one sample."""
         raise NotImplementedError
+
+    def explain(self) -> Explanation:
+        """What its report opens with, and the terms that it explains. By default, its docstring."""
+        return Explanation(f"The probe {self.name} was run. {self.about()}".strip())
 
     def summarise(self, run: Run) -> Overview:
         """Sum up `run.probed`, which is not empty."""

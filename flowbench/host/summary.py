@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from flowbench.host.outcome import ScoredAnswers
-from flowbench.host.overview import checked_overview
+from flowbench.host.overview import checked_explanation, checked_overview
 from flowbench.host.probe import Overview, Probe
 from flowbench.host.run_plugins import method_of, probe_of, task_of
 from flowbench.host.task import Task
@@ -53,6 +53,8 @@ def summarise(
         label=run_label(label, under),
         under=under,
         raw_scale=[name for name in (MEAN_SCORE, *answers.metrics) if not task.is_share(name)],
+        explanation=checked_explanation(probe, method) if probe else None,
+        result=overview.result,
         notes=[*_notes(run, records), *_failure_notes(run), *faults],
         pieces=list(overview.pieces),
         seconds=dict(seconds),

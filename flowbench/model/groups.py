@@ -123,13 +123,13 @@ def _origin(select: Selector) -> str:
 
 @token_group("patches")
 def _patches(trace: Trace) -> Group:
-    """visual embeddings that stand for pixels"""
+    """the tokens that each stand for a small square of the picture"""
     return trace.patch_group(np.arange(len(trace.patches)))
 
 
 @token_group("image")
 def _image(trace: Trace) -> Group:
-    """the patches, and the layout tokens between them"""
+    """the picture's tokens: its patches, and the layout tokens between them"""
     if trace.n_cross_keys:
         return trace.keys(range(trace.n_cross_keys))
     return trace.keys([position for span in trace.scene.layout.spans for position in span])
@@ -137,7 +137,7 @@ def _image(trace: Trace) -> Group:
 
 @token_group("text")
 def _text(trace: Trace) -> Group:
-    """all else but last: template, question, and the answer so far"""
+    """the chat template, the question and the answer so far, without the last position"""
     return trace.rows(range(len(trace)), answer=True) - _image(trace)
 
 
@@ -157,38 +157,38 @@ def _answer(trace: Trace) -> Group:
 
 @token_group("last")
 def _last(trace: Trace) -> Group:
-    """the position that predicts the token being scored"""
+    """the last position, which predicts the next token of the answer"""
     return trace.rows((), last=True)
 
 
 @token_group("after_image")
 def _after_image(trace: Trace) -> Group:
-    """the text after the first picture, and last"""
+    """the text after the first picture, with the last position"""
     later = trace.rows(range(trace.scene.first_reader, len(trace)), answer=True, last=True)
     return later - _image(trace)
 
 
 @token_group("all")
 def _all(trace: Trace) -> Group:
-    """everything"""
+    """every token"""
     return trace.rows(range(len(trace)), answer=True, last=True) | _image(trace)
 
 
 @token_group("object")
 def _object(trace: Trace) -> Group:
-    """the patches that overlap the sample's boxes"""
+    """the patches that overlap the box of the object that is asked about"""
     return trace.patch_group(trace.object_patches())
 
 
 @token_group("object+1")
 def _object_and_a_ring(trace: Trace) -> Group:
-    """those, and one ring of neighbours"""
+    """the object's patches, and one ring of their neighbours"""
     return trace.patch_group(trace.object_patches(rings=1))
 
 
 @token_group("object+2")
 def _object_and_two_rings(trace: Trace) -> Group:
-    """those, and two rings"""
+    """the object's patches, and two rings of their neighbours"""
     return trace.patch_group(trace.object_patches(rings=2))
 
 

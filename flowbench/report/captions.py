@@ -1,10 +1,10 @@
-"""What tables of metrics must explain: official scores, cut-off replies and missing intervals."""
+"""What captions must explain: official scores, cut-off replies, and intervals or their lack."""
 
 import math
 from collections.abc import Iterable
 from dataclasses import replace
 
-from flowbench.results.pieces import Table
+from flowbench.results.pieces import Bars, Curves, Piece, Table
 from flowbench.results.statistics import FEWEST_GROUPS, Estimate
 
 OFFICIAL = "official_"
@@ -36,11 +36,23 @@ def sentences(*parts: str) -> str:
     return " ".join(filter(None, parts))
 
 
+def explaining_chart(piece: Piece) -> Piece:
+    """The piece, with a caption that tells of a chart's bands, whiskers and shortened axis."""
+    notes = []
+    if isinstance(piece, Curves):
+        notes += ["Bands are 95% intervals."] * any(line.is_interval for line in piece.series)
+        if piece.is_cut_off:
+            notes.append(f"Some values lie above the axis, which ends at {piece.y_most:g}.")
+    if isinstance(piece, Bars) and any(bar.low is not None for bar in piece.values):
+        notes.append("Whiskers are 95% intervals.")
+    return replace(piece, caption=sentences(piece.caption, *notes))
+
+
 def explaining_gaps(table: Table, n_pictures: int) -> Table:
-    """The table, with a caption that says why a value is undefined or has no interval."""
+    """The table, with a caption that says which values have intervals, and why others have none."""
     estimates = [cell for row in table.rows for cell in row if isinstance(cell, Estimate)]
     defined = [estimate for estimate in estimates if not math.isnan(estimate.value)]
-    notes = []
+    notes = ["Brackets hold 95% intervals."] * any(cell.low is not None for cell in defined)
     if any(estimate.low is None for estimate in defined):
         notes.append(
             f"Too few pictures for intervals: {n_pictures}, and they need {FEWEST_GROUPS}."

@@ -1,21 +1,16 @@
 """How a value is printed, which is the same in the terminal, the page and the exports."""
 
-import math
 import re
 from typing import Any
 
 from flowbench.results.statistics import Estimate
+from flowbench.results.words import rounded
 
 
 def cell_text(cell: Any) -> str:
-    if isinstance(cell, Estimate):
-        if cell.low is None or cell.high is None:
-            return cell_text(cell.value)
-        size = max(abs(cell.low), abs(cell.high))
-        value, low, high = (_number(end, size) for end in (cell.value, cell.low, cell.high))
-        return f"{value} [{low}, {high}]"
-    if isinstance(cell, float):
-        return _number(cell, abs(cell))
+    if isinstance(cell, Estimate | float):
+        value, *ends = rounded(cell if isinstance(cell, Estimate) else Estimate(cell))
+        return f"{value} [{', '.join(ends)}]" if ends else value
     return "" if cell is None else str(cell)
 
 
@@ -31,12 +26,3 @@ def heading(metric: str, *, is_share: bool) -> str:
 def in_shown_units(value: Estimate, *, is_share: bool) -> Estimate:
     """A share, or a difference of shares, in percent. Anything else on its own scale."""
     return value.within(-1, 1).percent if is_share else value
-
-
-def _number(value: float, size: float) -> str:
-    """`size` is the magnitude that decides how many decimals are shown."""
-    if math.isnan(value):
-        return "undefined"
-    if size and not 0.002 <= size < 1e6:
-        return f"{value:.2g}"
-    return f"{value:z.{3 if 0 < size < 2 else 1}f}"

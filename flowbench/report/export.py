@@ -13,7 +13,7 @@ from flowbench.report.cells import cell_text, printable
 from flowbench.results.pieces import Table
 from flowbench.results.statistics import Estimate
 
-_CHANGED_BY_SPREADSHEETS = re.compile(r"\s*[=+\-@]|[\t\r]|0\d+$|\d{16,}$")
+CHANGED_BY_SPREADSHEETS = re.compile(r"\s*[=+\-@]|[\t\r]|0\d+$|\d{16,}$")
 """Text that would be run as a formula, or lose its leading zeros or its last digits."""
 
 
@@ -77,6 +77,6 @@ def _value_and_ends(cell: Any) -> list[Any]:
 
 
 def _csv_cell(cell: Any) -> Any:
-    if isinstance(cell, str) and _CHANGED_BY_SPREADSHEETS.match(cell):
+    if isinstance(cell, str) and CHANGED_BY_SPREADSHEETS.match(cell):
         return f"'{cell}"
     return "NaN" if isinstance(cell, float) and math.isnan(cell) else cell

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from flowbench.errors import UsageError
+from flowbench.host.probe import Overview
 from flowbench.host.run_plugins import probe_of
-from flowbench.report.comparison.joint import joint_pieces
+from flowbench.report.comparison.joint import joint_overview
 from flowbench.report.destination import check_destination, save_files
 from flowbench.report.export import as_csv, csv_text
 from flowbench.report.faults import left_out_on_fault
@@ -29,11 +30,12 @@ def write_report(
 ) -> Path:
     """Write the report of one run, or of several side by side, and give the page's path.
 
-    `samples` are the ids whose overlays are drawn as PNG; by default the first probed one.
+    `samples` are the ids that the page holds in full, and whose overlays are drawn as PNG. By
+    default those of the first probed sample are drawn.
     `metrics` are those that several runs are compared in; by default all.
     """
     check_destination(runs, out)
-    joint = joint_pieces(runs, metrics) if len(runs) > 1 else []
+    joint = joint_overview(runs, metrics) if len(runs) > 1 else Overview()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         if len(runs) == 1:
@@ -41,8 +43,8 @@ def write_report(
             files = _figure_files(run_pieces(run)) | _overlay_files(run, samples)
             files[SPREADSHEET] = _csv_bytes(csv_text(run.rows()))
         else:
-            files = _figure_files(joint)
-    files[PAGE] = render_page(runs, joint=joint).encode()
+            files = _figure_files(joint.pieces)
+    files[PAGE] = render_page(runs, joint=joint, wanted=samples).encode()
     save_files(files, runs, out)
     return out / PAGE
 

@@ -24,11 +24,10 @@ _TOKEN = "border: 1px solid #8886; border-radius: 3px; padding: 0 2px; white-spa
 
 def render(shown: object) -> str | None:
     if isinstance(shown, Chart):
-        return _image(draw_charts([shown])["png"], shown.title, width="42em")
+        return _image(draw_charts([shown], ["png"], titled=True)["png"], shown.title, width="36em")
     if isinstance(shown, PatchMap):
         shading = Shading(shown.title, shown.values.tolist())
-        span = f"From {shown.values.min():.2g} (dark) to {shown.values.max():.2g} (yellow)."
-        return f"{_over_frames(shading, shown.patches, shown.clips)}<p>{span}</p>"
+        return _over_frames(shading, shown.patches, shown.clips)
     if isinstance(shown, Table | Overlay | ColouredText):  # only a run's page draws these
         return None
     return _trace(cast("Trace", shown))

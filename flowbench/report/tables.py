@@ -7,7 +7,7 @@ from typing import Any
 from flowbench.report import captions
 from flowbench.report.cells import heading, in_shown_units
 from flowbench.results.pieces import Piece, Table
-from flowbench.results.records import MEAN_SCORE, Outcome, Summary, overall
+from flowbench.results.records import MEAN_SCORE, Answer, Outcome, Record, Summary, overall
 from flowbench.results.run import Run
 from flowbench.results.statistics import Estimate
 
@@ -43,13 +43,22 @@ def run_pieces(run: Run) -> list[Piece]:
     ]
 
 
+def unprobed_name(run: Run, record: Record) -> str:
+    """What gave the answer that the probe started from: the method, if that changed the sample."""
+    return "baseline" if record.method_skipped else run.summary.under or "baseline"
+
+
 def timing(summary: Summary) -> Table:
     total = sum(summary.seconds.values())
-    stages = [*summary.seconds.items(), ("total", total)]
+    stages = [
+        (stage, seconds) for stage, seconds in summary.seconds.items() if seconds > total / 1000
+    ]
+    stages.append(("total", total))
     return Table(
         title="Time by stage",
+        caption="The mean time of a sample, once the model is loaded.",
         columns=["stage", "ms a sample", "share (%)"],
-        rows=[[stage, 1000 * seconds, 100 * seconds / total] for stage, seconds in stages],
+        rows=[[stage, 1000 * seconds, round(100 * seconds / total)] for stage, seconds in stages],
     )
 
 
@@ -60,10 +69,10 @@ def _metrics(summary: Summary) -> Table:
     rows = [*_metric_rows(summary, names), ["unreadable replies", *unreadable]]
     if any(cut_off):
         rows.append(["cut-off replies", *cut_off])
-    has_intervals = any(value.low is not None for value in summary.metrics.values())
     caption = captions.sentences(
-        "" if names else "No sample has a reference to score against.",
-        "With 95% intervals." if has_intervals else "",
+        "The task's scores of all answered samples."
+        if names
+        else "No sample has a reference to score against.",
         captions.official_note(names),
         captions.CUT_OFF if any(cut_off) else "",
     )
@@ -78,7 +87,8 @@ def _categories(summary: Summary) -> Table | None:
     if not names:
         return None
     rows = _metric_rows(summary, names)
-    return Table(title="By category", columns=["", *_sides(summary)], rows=rows, headline=True)
+    caption, columns = "The first metric within each category of samples.", ["", *_sides(summary)]
+    return Table(title="By category", caption=caption, columns=columns, rows=rows, headline=True)
 
 
 def _effect(summary: Summary) -> Table | None:
@@ -91,7 +101,7 @@ def _effect(summary: Summary) -> Table | None:
     ]
     return Table(
         title="Paired difference",
-        caption="On the same samples, clustered by picture.",
+        caption="What the probe changes on the same samples, clustered by picture.",
         columns=["", f"{summary.label} - {summary.under or 'baseline'}"],
         rows=[*rows, ["fixed", effect.fixed], ["broken", effect.broken]],
         headline=True,
@@ -109,6 +119,7 @@ def _conditions(summary: Summary) -> Table | None:
     return Table(
         title="Conditions",
         caption=captions.sentences(
+            "A row for each other edit that the model answered under.",
             f"The difference is in {compared}, from {reference} on the same samples.",
             captions.CUT_OFF if any_cut_off else "",
         ),
@@ -135,8 +146,11 @@ def _replies(run: Run) -> Table | None:
     if not run.samples:
         return None
     record = run.samples[0]
-    answers = {run.summary.under or "baseline": record.baseline} if record.baseline else {}
-    answers |= {run.summary.label: record, **record.conditions}
+    answers: dict[str, Answer] = {run.summary.label: record}
+    if record.baseline or record.method_skipped:
+        answers = {unprobed_name(run, record): record.baseline or record}
+        answers |= {run.summary.label: record} if record.probe is not None else {}
+    answers |= record.conditions
     rows: list[list[Any]] = [
         [f"{name} (cut off)" if answer.cut_off else name, answer.prediction]
         for name, answer in answers.items()

@@ -36,4 +36,5 @@ def _values(record: Record, caption: str = "") -> Table:
         [key, value if isinstance(value, int | float) else without_folders(str(value)[:300])]
         for key, value in record.found.items()
     ]
+    caption = caption or "The values that the probe kept for this sample."
     return Table(title="Probe", caption=caption, columns=["", "value"], rows=rows)

@@ -1,6 +1,7 @@
 """General pieces that a probe describes its results with. The report draws them."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
@@ -12,16 +13,32 @@ from flowbench.errors import UsageError
 from flowbench.results.display import Shown
 from flowbench.results.statistics import Estimate
 
+LEAST_POINTS = 10.0
+"""How far a grid's colours reach at least, if its unit is percent."""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What a probe does, for a reader of its report who has not read the paper."""
+
+    intervention: str
+    """One plain sentence on what was done to the model."""
+    paper: str = ""
+    """Such as "FG-TRACER (Saporita et al., WACV 2026)"."""
+    terms: Mapping[str, str] = field(default_factory=dict)
+    """The meaning of each word that its pieces and conditions use as a label."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Piece(Shown):
     title: str
     """Also names the piece's files, and pairs it with its twin in another run."""
     caption: str = ""
+    """How to read it. The report adds what it knows itself, such as that it has intervals."""
     headline: bool = False
     """Whether the terminal shows it too."""
     figure: str = ""
-    """Charts that name the same figure are its panels, side by side."""
+    """Charts that name the same figure are its panels: side by side, on the same scales."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +51,8 @@ class Series:
     high: list[float] | None = None
     x: list[float] | None = None
     """Where its points lie, if not at the `x` of its `Curves`."""
+    is_interval: bool = False
+    """Whether its band is a 95% interval."""
 
     @classmethod
     def of(cls, name: str, estimates: list[Estimate], floor: float = -math.inf) -> Self:
@@ -44,7 +63,7 @@ class Series:
             return cls(name, y)
         low = [point.value if point.low is None else point.low for point in points]
         high = [point.value if point.high is None else point.high for point in points]
-        return cls(name, y, low, high)
+        return cls(name, y, low, high, is_interval=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +78,15 @@ class Curves(_Piece):
     marks: list[float] = field(default_factory=list)
     """Places on the x axis that get a dotted line."""
     marks_label: str = ""
+    y_most: float | None = None
+    """The y axis ends here at the latest, so that one outlier cannot flatten the rest."""
     kind: Literal["curves"] = "curves"
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether a line or a band passes `y_most`."""
+        highest = (y for line in self.series for y in line.high or line.y)
+        return self.y_most is not None and any(y > self.y_most for y in highest)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +113,22 @@ class Grid(_Piece):
     centre: float | None = None
     text: list[list[str]] | None = None
     """Shown in the cells in place of the numbers."""
+    least_reach: float | None = None
+    """The colours reach at least so far, from `centre` or else from the lowest value, so that a
+    slight change looks slight. By default 10 if `unit` holds a percent sign, and otherwise 0."""
     kind: Literal["grid"] = "grid"
+
+    @property
+    def colour_limits(self) -> tuple[float, float]:
+        """The values at the two ends of its colours."""
+        values = np.array(self.values, dtype=float)
+        defined = values[np.isfinite(values)].tolist() or [self.centre or 0.0]
+        least = LEAST_POINTS * ("%" in self.unit) if self.least_reach is None else self.least_reach
+        low, high = min(defined), max(defined)
+        if self.centre is None:
+            return low, low + (max(high - low, least) or 1)
+        reach = max(high - self.centre, self.centre - low, least) or 1
+        return self.centre - reach, self.centre + reach
 
     @classmethod
     def of(cls, values: ArrayLike, title: str = "", **fields: Any) -> Self:
@@ -123,6 +165,8 @@ class Shading:
     chosen: list[int] | None = None
     hide: bool = False
     """Dim the chosen patches, as for a mask, in place of highlighting them."""
+    scale: str = ""
+    """Heat maps that name the same scale stand side by side, in the same colours."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,7 +193,8 @@ class ColouredText(_Piece):
     tokens: list[str]
     values: list[float]
     unit: str
-    curves: list[Curves] | None = None
+    curves: Sequence[Curves] | None = None
+    """One for each token. A page that is short of room takes those of the highest values."""
     kind: Literal["text"] = "text"
 
 

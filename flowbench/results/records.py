@@ -19,7 +19,7 @@ from pydantic import (
 from flowbench.errors import SampleError, UsageError
 from flowbench.inputs.options import describe_faults
 from flowbench.inputs.sample import Mark, Region, Score, Turn
-from flowbench.results.pieces import Piece
+from flowbench.results.pieces import Explanation, Piece
 from flowbench.results.statistics import Estimate
 
 FORMAT_VERSION = 1
@@ -81,6 +81,12 @@ class Answer(_Json):
             marks=marks,
         )
 
+    def change_from(self, before: "Answer") -> Literal["fixed", "broken"] | None:
+        """What became of the verdict on an earlier answer to the same question."""
+        if {before.correct, self.correct} != {True, False}:
+            return None
+        return "fixed" if self.correct else "broken"
+
 
 class Preview(_Json):
     """Small copies of one picture, or of a video's frames, kept in the run folder."""
@@ -111,6 +117,8 @@ class Record(Answer):
     """Whether the correctness filter let it through to the probe."""
     skipped: str | None = None
     """Why a kept sample was not probed."""
+    method_skipped: bool = False
+    """Under a method: whether that could not change this sample, so its answer is the plain one."""
     probe: dict[str, Any] | None = None
     baseline: Answer | None = None
     """The plain model's answer, where the probe changes the answer."""
@@ -137,9 +145,7 @@ class Record(Answer):
 
     @property
     def change(self) -> Literal["fixed", "broken"] | None:
-        if self.error or self.baseline is None or self.baseline.correct == self.correct:
-            return None
-        return "fixed" if self.correct else "broken"
+        return None if self.error or self.baseline is None else self.change_from(self.baseline)
 
 
 class Settings(_Json):
@@ -254,6 +260,9 @@ class Summary(_Json):
     """The label of the method under which it ran. That then stands for the plain model."""
     raw_scale: list[str] = Field(default_factory=list)
     """Metrics that are no share of 1, and so are not shown in percent. May include "score"."""
+    explanation: Explanation | None = None
+    result: str = ""
+    """The probe's result in a sentence, if it gave one."""
     notes: list[str] = Field(default_factory=list)
     pieces: list[Piece] = Field(default_factory=list)
     seconds: dict[str, float] = Field(default_factory=dict)

@@ -31,6 +31,7 @@ class _Probed(NamedTuple):
     """The answer that the filter saw: the plain model's, or the method's under `--under`."""
     finding: Finding | NotApplicable | Fault | None
     """None if the filter did not keep the sample."""
+    method_skipped: bool = False
 
     def undecoded(self) -> list[Trace | JointReply]:
         """The finding's answers that are not text yet."""
@@ -94,12 +95,13 @@ class CleanPass:
                 yield self._result(job, group.popleft())
 
     def _result(self, job: Job, probed: _Probed) -> Result:
-        trace, unprobed, finding = probed
+        trace, unprobed, finding, method_skipped = probed
         if trace.scene not in self._previews:
             self._previews[trace.scene] = previews(trace.sample, trace.clips)
         media, files = self._previews[trace.scene]
         answer = unprobed
         fields: dict[str, Any] = {"media": media, "kept": finding is not None}
+        fields["method_skipped"] = method_skipped
         if job.probe.changes_answer:
             fields["baseline"] = unprobed
         if isinstance(finding, Finding):
@@ -146,9 +148,9 @@ def _probe(job: Job, subject: Subject, fault: Fault | None) -> _Probed:
     trace = subject.trace
     answer = _score(job, trace, trace)
     if not is_kept(answer, job.settings.keep):
-        return _Probed(trace, answer, None)
+        return _Probed(trace, answer, None, bool(subject.unfit))
     if subject.unfit:
-        return _Probed(trace, answer, NotApplicable(subject.unfit))
+        return _Probed(trace, answer, NotApplicable(subject.unfit), method_skipped=True)
     if fault:
         return _Probed(trace, answer, fault)
     try:

@@ -47,7 +47,8 @@ def check_probe(probe: Probe, model: Model, samples: Sequence[Sample]) -> list[R
             job = Job(settings, probe, Task(), model.checkpoint, order)
             [run] = publish(run_jobs([job], LocalPool(model), [Path(folder)], quiet=True))
             _expect(not run.summary.n_failed and run.probed, " ".join(run.summary.notes))
-            probe.summarise(run)  # for the traceback of a fault
+            probe.explain()  # these two for the traceback of a fault
+            probe.summarise(run)
             _, faults = checked_overview(probe, run)
             _expect(not faults, " ".join(faults))
             for record in run.probed:

@@ -122,4 +122,4 @@ def test_the_table_says_when_a_rule_takes_one_end_of_the_range(tiny, tmp_path):
         ["medium", 3],
         ["large", 4],
     ]
-    assert pieces(ratio=0.9)["Chosen ratios"].caption == "Mean 0.90."
+    assert pieces(ratio=0.9)["Chosen ratios"].caption.endswith("Mean 0.90.")

@@ -165,8 +165,12 @@ def test_the_mean_patch_does_not_depend_on_the_limit(tiny, tmp_path):
 )
 def test_a_claim_needs_an_interval_on_one_side(values, verdict):
     records = [Record(id=str(n), group=str(n)) for n in range(len(values))]
-    found, _ = views.claims({"Eq. 5": ("a - b", records, np.array(values))})
-    assert found["claims"]["Eq. 5"]["verdict"] == verdict
+    claim = views.Claim("a is more than b", "a - b", records, np.array(values))
+    found = views.claims({"Eq. 5": claim}, main=["Eq. 5"])
+    assert found.result.startswith(
+        f"The paper's claim that a is more than b {views.VERDICTS[verdict]}"
+    )
+    assert found.values["claims"]["Eq. 5"]["verdict"] == verdict
 
 
 @pytest.mark.parametrize("probe", ["lens", "injection", "amplify"])

@@ -1,8 +1,11 @@
 """Nothing of the user's is lost, and one fault costs one piece."""
 
+import base64
 import json
 import math
+import re
 import shutil
+import zlib
 
 import pytest
 
@@ -100,7 +103,9 @@ def test_the_page_holds_no_absolute_local_path(tmp_path):
     )
     (run.folder / "summary.json").write_text("{")
     page = render_page([run])
-    assert "secret" not in page and tmp_path.name not in page
+    for stored in map(base64.b64decode, re.findall(r'id="store-\d+">([^<]*)', page)):
+        page += "" if stored.startswith(b"\xff\xd8") else zlib.decompress(stored).decode()
+    assert "…/x.pt" in page and "secret" not in page and tmp_path.name not in page
     assert all(json.dumps(f"…/{name}")[1:-1] in page for name in ("q.jsonl", "1.png", "model"))
 
 

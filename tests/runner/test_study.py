@@ -13,7 +13,7 @@ from flowbench import Cut, Finding, FlowbenchError, NotApplicable, Probe, Trace,
 from flowbench.host.catalogue import Catalogue
 from flowbench.host.registry import registry
 from flowbench.model.model import Model
-from flowbench.report.comparison.joint import joint_pieces
+from flowbench.report.comparison.joint import joint_overview
 from flowbench.report.comparison.results import compare_runs
 from flowbench.runner.study import Study
 from flowbench_plugins.probes import Aif, Baseline, Sensitivity
@@ -158,7 +158,7 @@ def test_a_sweep_gives_a_run_for_each_value_and_their_figure(evaluate):
     runs = evaluate(["baseline", "aif"], sweep=sweep, limit=2)
     assert [run.samples[0].prompt[:3] for run in runs] == ["Is "] * 3 + ["Say"] * 3
     assert [run.samples[0].found.get("ratio") for run in runs] == [None, 0.25, 0.5] * 2
-    assert "custom by ratio" in [piece.figure for piece in joint_pieces(runs[:3])]
+    assert "custom by ratio" in [piece.figure for piece in joint_overview(runs[:3]).pieces]
 
 
 def test_a_later_tasks_folder_is_refused_before_the_first_task_runs(evaluate, tmp_path):

@@ -1,5 +1,5 @@
 import flowbench
-from flowbench import Cut, Finding, Overlay, Piece, Probe, Record, Run, Shading
+from flowbench import Cut, Explanation, Finding, Overlay, Piece, Probe, Record, Run, Shading
 
 
 class Halves(Probe):
@@ -19,6 +19,12 @@ class Halves(Probe):
         }
         arrays = {"patches": trace.patches.table(), "left": left.nonzero()[0]}
         return Finding(arrays=arrays, conditions=conditions)
+
+    def explain(self) -> Explanation:
+        return Explanation(
+            "The model answered again with each half of the picture hidden from the text.",
+            terms={"without left": "the left half is hidden", "without right": "the right one is"},
+        )
 
     def view(self, run: Run, record: Record) -> list[Piece]:
         arrays = run.arrays(record)

@@ -1,165 +1,118 @@
-// The list of samples, its filters, and one sample's page.
+// The list of samples, with its search, filters and keys.
 
-const FILTERS = {
-  all: () => true,
-  right: (answer) => answer.correct === true,
-  wrong: (answer) => answer.correct === false,
-  fixed: (answer) => answer.change === "fixed",
-  broken: (answer) => answer.change === "broken",
-  unreadable: (answer) => answer.unreadable,
-  "cut off": (answer) => answer.cut_off,
-  failed: (answer) => answer.error,
-};
-const MARKS = { failed: "!", fixed: "↑", broken: "↓", unreadable: "?", right: "✓", wrong: "✗" };
 const PAGE = 200;
-const browser = { filter: "all", matches: [], listed: 0, current: null };
+const browser = { filter: "all", condition: "", matches: [], listed: 0, current: null };
 
-// Two tasks in one report may use the same id.
-const keyOf = (sample) => (sample.answers[0].run ? `${sample.answers[0].run}/` : "") + encodeURIComponent(sample.id);
+// All of a sample's replies, as [name, reply].
+const everyReply = (sample) => (sample.replies ??= sample.answers.flatMap((answer) => [[data.runs[answer.run].name, answer], ...conditionsOf(answer)]));
 
-function badges(answer) {
-  const kind = Object.keys(MARKS).find((name) => FILTERS[name](answer));
-  const cutOff = answer.cut_off && el("span.badge", { title: "The token limit ended this reply." }, "… cut off");
-  return el("span", {}, kind && el(`span.badge.${kind}`, {}, `${MARKS[kind]} ${kind}`), cutOff);
+// The chosen condition's replies. With none chosen, the runs' own or, for `anyCondition`, all.
+function chosenReplies(sample, anyCondition = false) {
+  if (!browser.condition && !anyCondition) return sample.answers;
+  return everyReply(sample).filter(([name]) => !browser.condition || name === browser.condition).map(([, reply]) => reply);
 }
 
+const hasVerdict = (name, anyCondition) => (sample) => chosenReplies(sample, anyCondition).some(VERDICTS[name][1]);
+const FILTERS = {
+  all: () => true,
+  right: hasVerdict("right"),
+  wrong: hasVerdict("wrong"),
+  fixed: hasVerdict("fixed", true),
+  broken: hasVerdict("broken", true),
+  unreadable: hasVerdict("unreadable"),
+  "cut off": (sample) => chosenReplies(sample).some((reply) => reply.cut_off),
+  "not probed": (sample) => sample.answers.some((answer) => answer.unprobed),
+  failed: (sample) => sample.answers.some((answer) => answer.error),
+};
+
 function searchable(sample) {
-  const replies = sample.answers.flatMap((a) => [a.prediction, a.baseline?.prediction, a.error]);
-  sample.text ??= [sample.id, sample.prompt, sample.category, ...sample.references, ...replies].join("\n").toLowerCase();
+  sample.text ??= [
+    sample.id, sample.prompt, sample.category, ...sample.references,
+    ...everyReply(sample).flatMap(([, reply]) => [reply.prediction, reply.baseline?.prediction, reply.error, reply.unprobed]),
+  ].join("\n").toLowerCase();
   return sample.text;
 }
 
 function filterSamples() {
-  const words = byId("search").value.toLowerCase().split(/\s+/);
-  browser.matches = data.samples.filter(
-    (sample) => sample.answers.some(FILTERS[browser.filter]) && words.every((word) => searchable(sample).includes(word)),
-  );
+  const words = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
+  const found = data.samples.filter((sample) => words.every((word) => searchable(sample).includes(word)));
+  for (const chip of byId("filters").children) {
+    const count = found.filter(FILTERS[chip.name]).length;
+    const isPressed = chip.name === browser.filter;
+    Object.assign(chip, { textContent: `${chip.name} ${count}`, ariaPressed: isPressed, disabled: !count && !isPressed });
+  }
+  browser.matches = found.filter(FILTERS[browser.filter]);
   browser.listed = 0;
   replace(byId("list"));
   listUpTo(PAGE);
-  byId("status").textContent = `${browser.matches.length} of ${data.samples.length}. Keys: j and k, or ↑ and ↓.`;
+  byId("count").textContent = `${browser.matches.length} of ${data.samples.length}.`;
+}
+
+function listRow(sample) {
+  const replies = chosenReplies(sample);
+  const elsewhere = (kind) => !browser.condition && !replies.some(VERDICTS[kind][1]) && FILTERS[kind](sample);
+  const marks = [
+    FILTERS.failed(sample) && el("span.badge.failed", {}, "! failed"),
+    FILTERS["not probed"](sample) && el("span.badge", {}, "○ not probed"),
+    ...new Map(replies.flatMap(badges).filter(Boolean).map((badge) => [badge.textContent, badge])).values(),
+    ["fixed", "broken"].filter(elsewhere).map((kind) =>
+      el(`span.badge.${kind}`, { title: `Another condition ${kind === "fixed" ? "fixed" : "broke"} it.` }, `(${VERDICTS[kind][0]})`)),
+  ];
+  return el("li", { onclick: () => go(sample), ariaCurrent: sample === browser.current },
+    el("div.quiet", {}, [sample.id, sample.category].filter(Boolean).join(" · ")),
+    el("div", {}, sample.prompt.split("\n")[0]),
+    el("div.quiet", {}, marks, replies[0]?.prediction),
+  );
 }
 
 function listUpTo(count) {
-  for (const sample of browser.matches.slice(browser.listed, count)) {
-    byId("list").append(el("li", { onclick: () => go(sample), ariaCurrent: sample === browser.current },
-      el("div", {}, sample.prompt.split("\n")[0] || sample.id),
-      el("div.quiet", {}, sample.answers.map(badges), sample.answers[0].prediction),
-    ));
-  }
+  byId("list").append(...browser.matches.slice(browser.listed, count).map(listRow));
   browser.listed = byId("list").children.length;
 }
 
-// A mark counts characters as Python does, where an emoji is one.
-function marked({ prediction, marks = [] }) {
-  const characters = [...prediction];
-  const text = (start, end) => characters.slice(start, end).join("");
-  const parts = marks.flatMap((mark, index) => [
-    text(marks[index - 1]?.end ?? 0, mark.start),
-    el(mark.is_fault ? "mark.fault" : "mark", { title: mark.label }, text(mark.start, mark.end)),
-  ]);
-  return [...parts, text(marks.at(-1)?.end ?? 0)];
-}
-
-function markLegend(answers) {
-  const byLabel = new Map(answers.flatMap((answer) => answer?.marks ?? []).map((mark) => [mark.label, mark]));
-  const keys = [...byLabel].sort().flatMap(([label, mark]) => [el(mark.is_fault ? "mark.fault" : "mark", {}, label), " "]);
-  return keys.length > 0 && el("p.quiet", {}, keys);
-}
-
-function conversation({ system, earlier = [] }) {
-  const row = (name, text) => el("tr", {}, el("th", {}, name), el("td", {}, text));
-  const shown = (count) => (count ? ` (${count} shown)` : "");
-  const turns = earlier.flatMap((turn) => [row(`user${shown(turn.n_media)}`, turn.prompt), row("assistant", turn.reply)]);
-  return (system || turns.length > 0) && el("details", { open: turns.length < 7 },
-    el("summary", {}, "Before the question"),
-    el("table.replies", {}, system && row("system", system), turns),
-  );
-}
-
-function replies(sample, card) {
-  const row = (name, answer) => el("tr", {},
-    el("th", {}, name),
-    el("td", {}, answer.error ?? (answer.prediction ? marked(answer) : el("span.quiet", {}, "(empty)"))),
-    el("td.number", {}, badges(answer), answer.score !== undefined && el("span.interval", {}, `score ${short(answer.score)}`)),
-  );
-  const rows = sample.answers.flatMap((answer) => [
-    answer.baseline && row(data.runs[answer.run].baseline, answer.baseline),
-    row(answer.baseline || data.runs.length > 1 ? data.runs[answer.run].name : "reply", answer),
-  ]);
-  if (sample.references.length) {
-    const references = [...new Set(sample.references)].join(sample.references[0].length > 25 ? "\n" : "  ·  ");
-    rows.push(el("tr", {}, el("th", {}, "reference"), el("td", { colSpan: 2 }, references)));
-  }
-  const conditions = sample.answers.flatMap((answer) => Object.entries(answer.conditions ?? {}));
-  const more = conditions.length > 0 && el("details", { open: conditions.length < 4 },
-    el("summary", {}, `Replies under ${conditions.length} other conditions`),
-    el("table.replies", {}, conditions.map(([name, answer]) => row(name, answer))),
-  );
-  const every = [...sample.answers.flatMap((a) => [a, a.baseline]), ...conditions.map(([, answer]) => answer)];
-  return el(card, {}, el("table.replies", {}, rows), more, markLegend(every), conversation(sample));
-}
-
-function showSample(sample) {
+// Shows a sample or, for null, the `message`.
+async function showSample(sample, message = "No sample matches.") {
   browser.current = sample;
-  const place = browser.matches.indexOf(sample);
+  const [list, place] = [byId("list"), browser.matches.indexOf(sample)];
   listUpTo(place + PAGE);
-  [...byId("list").children].forEach((item, index) => (item.ariaCurrent = index === place));
-  byId("list").children[place]?.scrollIntoView({ block: "nearest" });
-  if (!sample) return replace(byId("detail"), el("p.quiet", {}, "No sample matches."));
-
-  const pieces = (sample.views ?? []).flatMap((number, index) => {
-    const run = data.runs.length > 1 ? `${data.runs[sample.answers[index].run].name}: ` : "";
-    return stored(number).map((piece) => ({ ...piece, title: run + piece.title }));
-  });
-  const drawn = pieces.some((piece) => piece.kind === "overlay");
-  const notes = sample.answers.map((answer) => answer.skipped && `Not probed. ${answer.skipped}`);
-  if (!sample.media) notes.push("The page had no room for this sample's picture and views.");
-  const about = [sample.category, ...(sample.media ?? []).map((media) => media.name)].filter(Boolean);
-  const link = el("a", { href: `#sample/${keyOf(sample)}`, onclick: () => false }, sample.id);
-  const [question, ...instruction] = sample.prompt.split("\n");
-  const beside = !drawn && sample.media?.length === 1 && sample.media[0].frames.length === 1;
-  const picture = !drawn && sample.media?.length > 0 &&
-    el(beside ? "section.card.picture" : "section.card.wide", {}, pictures(sample));
-  const answers = replies(sample, beside ? "section.card" : "section.card.wide");
-  replace(byId("detail"),
-    el("p.quiet", {}, link, about.map((text) => ` · ${text}`)),
-    el("h2", {}, question),
-    el("pre.quiet", {}, instruction.join("\n")),
-    notes.filter(Boolean).map((note) => el("p.note", {}, note)),
-    el("div.cards", {}, picture, answers),
-    el("div.cards", {}, cards(pieces, sample)),
-  );
+  [...list.children].forEach((item, index) => (item.ariaCurrent = index === place));
+  const row = list.children[place];
+  // Not scrollIntoView, which would move the whole page too.
+  if (row) list.scrollTop = Math.min(row.offsetTop, Math.max(list.scrollTop, row.offsetTop + row.offsetHeight - list.clientHeight));
+  const pieces = sample && (await piecesOf(sample));
+  if (sample !== browser.current) return;
+  replace(byId("detail"), sample ? samplePage(sample, pieces) : el("p.note", {}, message));
 }
+
+const neighbour = (by) => browser.matches[browser.matches.indexOf(browser.current) + by];
+const stepBy = (by) => neighbour(by) && go(neighbour(by));
 
 function startBrowser() {
-  byId("samples").classList.toggle("single", data.samples.length === 1);
-  const names = Object.keys(FILTERS);
-  const counts = names.map((name) => data.samples.filter((s) => s.answers.some(FILTERS[name])).length);
-  const refresh = () => {
+  const refresh = (change) => {
+    Object.assign(browser, change);
     filterSamples();
     go(browser.matches.includes(browser.current) ? browser.current : browser.matches[0] ?? null);
   };
-  const chips = chooser(names.map((name, index) => `${name} ${counts[index]}`), (index) => {
-    browser.filter = names[index];
-    refresh();
-  });
-  [...chips.children].forEach((chip, index) => (chip.disabled = !counts[index]));
-  byId("filters").append(...chips.children);
-  byId("search").oninput = refresh;
+  byId("samples").classList.toggle("single", data.samples.length === 1);
+  byId("filters").append(...Object.keys(FILTERS).map((name) => el("button", { name, onclick: () => refresh({ filter: name }) })));
+  const conditions = new Set(data.samples.flatMap((sample) => everyReply(sample).map(([name]) => name)));
+  byId("condition").append(...[...conditions].map((name) => el("option", { value: name }, arrows(name))));
+  byId("condition").hidden = conditions.size < 2;
+  byId("condition").onchange = ({ target }) => refresh({ condition: target.value });
+  byId("search").oninput = () => refresh({});
   byId("list").onscroll = ({ target }) => {
     if (target.scrollTop + 2 * target.clientHeight > target.scrollHeight) listUpTo(browser.listed + PAGE);
   };
   if (data.notes.length) byId("status").after(el("p.note.quiet", {}, data.notes.join(" ")));
   document.onkeydown = (event) => {
-    const typing = event.target === byId("search");
-    if (byId("samples").hidden || event.ctrlKey || event.metaKey || event.altKey) return;
-    const step = { ArrowDown: 1, ArrowUp: -1, ...(typing ? {} : { j: 1, k: -1 }) }[event.key];
-    const next = step && browser.matches[browser.matches.indexOf(browser.current) + step];
-    if (next) go(next);
-    else if (event.key === "/" && !typing) byId("search").focus();
-    else if (!step) return;
+    if (byId("samples").hidden || event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+    const leave = () => event.target.blur();
+    const actions = event.target === byId("search")
+      ? { Enter: leave }
+      : { j: () => stepBy(1), k: () => stepBy(-1), "/": () => byId("search").focus() };
+    if (!Object.hasOwn(actions, event.key)) return;
     event.preventDefault();
+    actions[event.key]();
   };
   filterSamples();
 }

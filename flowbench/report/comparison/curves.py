@@ -50,6 +50,7 @@ def _by_relative_depth(drawn: Sequence[_Drawn]) -> list[Curves]:
         Curves(
             title=name,
             figure=f"{chart.title}, by relative depth",
+            caption="A line for each run, with its model's layers stretched to the same width.",
             x=[0, 1],
             series=series,
             x_label="Relative depth (first layer 0, last 1)",

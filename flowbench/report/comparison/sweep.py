@@ -38,6 +38,7 @@ def sweep_charts(comparison: Comparison) -> list[Piece]:
         shared: dict[str, Any] = {
             "title": metric,
             "figure": f"{comparison.benchmark} by {setting.name}",
+            "caption": f"Each metric against {setting.name}, in which alone these runs differ.",
             "x_label": setting.name,
             "y_label": heading,
         }

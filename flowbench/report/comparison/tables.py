@@ -11,7 +11,7 @@ Cells = dict[str, Any]
 """A part of one row, by the columns' headings."""
 SECONDS = "seconds a sample"
 TIMES = "A method's time includes the plain answer that it is compared with."
-PAIRED = "Each run is paired with the first; t test and 95% interval, clustered by picture."
+PAIRED = "Each run is paired with the first, in a t test that is clustered by picture."
 
 
 def comparison_tables(comparisons: Sequence[Comparison]) -> list[Table]:

@@ -9,37 +9,48 @@ from pathlib import PurePath
 from string import Template
 from typing import Any
 
+from flowbench.host.probe import Overview
 from flowbench.host.run_plugins import probe_of
 from flowbench.report.comparison.names import run_names
+from flowbench.report.export import CHANGED_BY_SPREADSHEETS
 from flowbench.report.faults import left_out_on_fault
+from flowbench.report.opening import TERMS, explanation_of, opening
+from flowbench.report.page.packing import pack_piece
 from flowbench.report.page.samples import pack_samples
-from flowbench.report.page.store import Store, pack_piece, script_json
+from flowbench.report.page.store import Store, script_json
 from flowbench.report.paths import without_folders
 from flowbench.report.tables import counts, run_pieces, timing
-from flowbench.results.pieces import Piece
+from flowbench.results.pieces import Overlay, Piece
 from flowbench.results.records import Manifest
 from flowbench.results.run import Run
 
 BUDGET = 40_000_000
 """Bytes for samples, pictures and views. The chart library adds 5 MB."""
-SCRIPTS = ("elements.js", "charts.js", "overlay.js", "browser.js", "page.js")
+SCRIPTS = "elements drawing charts words overlay saving cards sample browser page"
+"""The files in assets/, in the order in which they run."""
 
 
-def render_page(runs: Sequence[Run], budget: int = BUDGET, joint: Sequence[Piece] = ()) -> str:
-    """`joint` are the pieces that compare the runs, which stand above their overviews."""
+def render_page(
+    runs: Sequence[Run],
+    budget: int = BUDGET,
+    joint: Overview | None = None,
+    wanted: Sequence[str] = (),
+) -> str:
+    """`joint` compares the runs, above their overviews. The `wanted` ids are held in full."""
     from plotly.offline import get_plotlyjs
 
-    store, names = Store(), run_names(runs)
-    samples, notes = pack_samples(runs, store, budget)
+    store, names, joint = Store(), run_names(runs), joint or Overview()
+    samples, notes = pack_samples(runs, store, budget, wanted)
     title = " · ".join(
         ", ".join(dict.fromkeys(words))
         for words in ([run.summary.label for run in runs], [run.manifest.task for run in runs])
     )
     data = {
-        "runs": [_overview(run, name, store) for run, name in zip(runs, names, strict=True)],
-        "joint": _pack_pieces(joint, store),
+        "runs": [_overview(run, name) for run, name in zip(runs, names, strict=True)],
+        "joint": {"opening": without_folders(joint.result), "pieces": _pack_pieces(joint.pieces)},
         "samples": samples,
         "notes": notes,
+        "changedBySpreadsheets": CHANGED_BY_SPREADSHEETS.pattern,
     }
     assets = files("flowbench.report") / "assets"
     return Template((assets / "page.html").read_text("utf-8")).substitute(
@@ -48,7 +59,7 @@ def render_page(runs: Sequence[Run], budget: int = BUDGET, joint: Sequence[Piece
         data=script_json(data),
         store=store.html(),
         library=get_plotlyjs(),
-        script="\n".join((assets / name).read_text("utf-8") for name in SCRIPTS),
+        script="\n".join((assets / f"{name}.js").read_text("utf-8") for name in SCRIPTS.split()),
     )
 
 
@@ -56,12 +67,11 @@ def render_frame(run: Run) -> str:
     """For a notebook: a smaller page, in a frame that cannot reach the notebook."""
     page = html.escape(render_page([run], BUDGET // 8))
     looks = 'title="flowbench" style="width: 100%; height: 760px; border: 0"'
-    return f'<iframe sandbox="allow-scripts" {looks} srcdoc="{page}"></iframe>'
+    return f'<iframe sandbox="allow-scripts allow-downloads" {looks} srcdoc="{page}"></iframe>'
 
 
-def _overview(run: Run, name: str, store: Store) -> dict[str, Any]:
+def _overview(run: Run, name: str) -> dict[str, Any]:
     summary, manifest, notes = run.summary, run.manifest, list(run.summary.notes)
-    pieces = [*run_pieces(run), *([timing(summary)] if any(summary.seconds.values()) else [])]
     if run.probed and probe_of(run) is None:
         notes.append(
             f"The probe {manifest.plugin} is not at hand, so samples lack its views. "
@@ -71,20 +81,24 @@ def _overview(run: Run, name: str, store: Store) -> dict[str, Any]:
     return {
         "name": name,
         "model": _without_paths(manifest.model, manifest),
-        "baseline": without_folders(summary.under or "baseline"),
+        "opening": without_folders(opening(run)),
+        "terms": TERMS | dict(explanation_of(run).terms),
         "counts": counts(run),
         "notes": [without_folders(note) for note in notes],
         "command": shlex.join(_without_paths(shlex.split(manifest.command), manifest)),
         "settings": json.dumps(_without_paths(settings, manifest), indent=2, ensure_ascii=False),
-        "pieces": _pack_pieces(pieces, store),
+        "pieces": _pack_pieces(run_pieces(run)),
+        "timing": _pack_pieces([timing(summary)] if any(summary.seconds.values()) else []),
     }
 
 
-def _pack_pieces(pieces: Sequence[Piece], store: Store) -> list[Any]:
+def _pack_pieces(pieces: Sequence[Piece]) -> list[Any]:
+    """An overlay is left out, as an overview has no picture to draw it over."""
     packed = []
     for piece in pieces:
         with left_out_on_fault(f"the piece {piece.title!r}"):
-            packed.append(pack_piece(piece, store))
+            if not isinstance(piece, Overlay):
+                packed.append(pack_piece(piece))
     return packed
 
 

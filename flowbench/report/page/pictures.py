@@ -1,7 +1,7 @@
 """Puts the samples' previews into the page, shrunk if they are many."""
 
-import base64
 import io
+import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -14,12 +14,14 @@ from flowbench.report.page.store import Store
 from flowbench.results.records import Preview
 from flowbench.results.run import Run
 
-SHRUNK_SIDE = 288
+SMALLEST_SIDE = 160
 BASE64_GROWTH = 4 / 3
+QUALITY, QUALITY_SAVING = 60, 0.6
+"""The JPEG quality of a shrunk preview, and the share of the bytes that this alone leaves."""
 
 
 class Pictures:
-    """The previews of `samples`. All are shrunk if they would take more than `budget` bytes."""
+    """The previews of `samples`, shrunk so that they take about `budget` bytes at most."""
 
     def __init__(
         self, runs: Sequence[Run], store: Store, samples: Iterable[Match], budget: float
@@ -32,36 +34,40 @@ class Pictures:
             for preview in previews
             for name in preview.files
         }
-        size = 0
+        self._room = budget / BASE64_GROWTH
+        self._waiting = 0
+        """The bytes of the previews that are not added yet."""
         for run, name in files:
             with suppress(FlowbenchError):
-                size += runs[run].file(name).stat().st_size
-        self._shrink = size * BASE64_GROWTH > budget
+                self._waiting += runs[run].file(name).stat().st_size
 
     @property
     def n_missing(self) -> int:
         """How many of the previews added so far could not be read."""
         return list(self._stored.values()).count(None)
 
-    def add(self, sample: Match) -> list[dict[str, Any]]:
+    def add(self, sample: Match, *, in_full: bool) -> list[dict[str, Any]]:
         """The sample's media, each with its frames' numbers in the store."""
         run, previews = _previews(sample)
         return [
             {
                 "name": preview.name,
                 "size": preview.size,
-                "frames": [self._add_frame(run, name) for name in preview.files],
+                "frames": [self._add_frame(run, name, in_full) for name in preview.files],
             }
             for preview in previews
         ]
 
-    def _add_frame(self, run: int, name: str) -> int | None:
+    def _add_frame(self, run: int, name: str, in_full: bool) -> int | None:
         if (run, name) not in self._stored:
             self._stored[run, name] = None
             with suppress(FlowbenchError, OSError):  # a folder may be passed on without its media
-                content = self._runs[run].file(name).read_bytes()
-                encoded = base64.b64encode(_shrunk(content) if self._shrink else content).decode()
-                self._stored[run, name] = self._store.add(f"data:image/jpeg;base64,{encoded}")
+                jpeg = self._runs[run].file(name).read_bytes()
+                share = self._room / max(self._waiting, 1)
+                self._waiting -= len(jpeg)
+                jpeg = jpeg if in_full or share >= 1 else _shrunk(jpeg, max(share, 0))
+                self._room -= len(jpeg)
+                self._stored[run, name] = self._store.add_bytes(jpeg)
         return self._stored[run, name]
 
 
@@ -71,8 +77,10 @@ def _previews(sample: Match) -> tuple[int, list[Preview]]:
     return run, sample[run].media
 
 
-def _shrunk(jpeg: bytes) -> bytes:
+def _shrunk(jpeg: bytes, share: float) -> bytes:
+    """To about this share of its bytes."""
     picture, small = Image.open(io.BytesIO(jpeg)), io.BytesIO()
-    picture.thumbnail((SHRUNK_SIDE, SHRUNK_SIDE), reducing_gap=1)
-    picture.save(small, "JPEG", quality=60)
+    side = max(int(max(picture.size) * math.sqrt(share / QUALITY_SAVING)), SMALLEST_SIDE)
+    picture.thumbnail((side, side), reducing_gap=1)
+    picture.save(small, "JPEG", quality=QUALITY, optimize=True)
     return small.getvalue()

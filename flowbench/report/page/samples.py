@@ -1,51 +1,69 @@
 """Chooses the samples that the page has room for, and packs them."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from flowbench.host.probe import Probe
 from flowbench.host.run_plugins import probe_of
 from flowbench.report.comparison.pairing import Match, match_samples
+from flowbench.report.page.packing import store_view
 from flowbench.report.page.pictures import Pictures
-from flowbench.report.page.store import Store, pack_piece, script_json
-from flowbench.report.paths import without_folders
+from flowbench.report.page.replies import pack_texts
+from flowbench.report.page.store import Store, script_json
 from flowbench.report.views import sample_pieces, view_failed
-from flowbench.results.records import Answer, Record
+from flowbench.results.records import Record
 from flowbench.results.run import Run
 
 MOST_SAMPLES = 10_000
-_QUESTION_FIELDS = {"id", "prompt", "references", "choices", "category", "regions"}
-_CONVERSATION_FIELDS = {"system", "earlier"}
-_ANSWER_FIELDS = {"prediction", "score", "correct", "unreadable", "cut_off", "marks"}
+NUMBERS_SIZE = 150
+"""The bytes that say where in the store a sample's media and one view are."""
+WANTED = 0
+"""The priority of the samples that were asked for by their ids."""
 
 
-def pack_samples(runs: Sequence[Run], store: Store, budget: int) -> tuple[list[Any], list[str]]:
+def pack_samples(
+    runs: Sequence[Run], store: Store, budget: int, wanted: Sequence[str] = ()
+) -> tuple[list[Any], list[str]]:
     """The page's samples in the runs' order, and notes on what it lacks.
 
-    Texts may take half of the budget. Pictures and views fill the rest.
+    Texts may take half of the budget, and pictures are shrunk to half of the rest. Views fill it.
     """
     samples = _samples_by_task(runs)
+    priorities = [_priority(sample, wanted) for sample in samples]
     listed: dict[int, dict[str, Any]] = {}
-    text_size = 0
-    for index in sorted(range(len(samples)), key=lambda i: _priority(samples[i]))[:MOST_SAMPLES]:
-        listed[index] = _texts(samples[index])
-        text_size += len(script_json(listed[index]))
-        if text_size > budget / 2:
+    room = budget
+    for index in sorted(range(len(samples)), key=priorities.__getitem__)[:MOST_SAMPLES]:
+        listed[index] = pack_texts(samples[index], runs)
+        room -= len(script_json(listed[index])) + NUMBERS_SIZE * len(samples[index])
+        if room < budget / 2:
             break
 
-    pictures = Pictures(runs, store, (samples[index] for index in listed), budget / 2)
-    probes, n_illustrated = [probe_of(run) for run in runs], 0
+    pictures = Pictures(runs, store, (samples[index] for index in listed), room / 2)
+    illustrated = []
     for index, packed in listed.items():
         length_before = len(store)
-        media = pictures.add(samples[index])
-        views = [_view(runs[i], probes[i], record, store) for i, record in samples[index].items()]
-        if text_size + store.size > budget:
+        media = pictures.add(samples[index], in_full=priorities[index] == WANTED)
+        if store.size > room * 2 / 3:  # they cannot shrink further, and views need room too
             store.truncate(length_before)
             break
-        packed |= {"media": media, "views": views}
-        n_illustrated += 1
+        packed["media"] = media
+        illustrated.append(index)
 
-    notes = _notes_on_room(len(samples), len(listed), n_illustrated)
+    probes, n_views = [probe_of(run) for run in runs], 0
+    for index in illustrated:
+        length_before, sample = len(store), samples[index]
+        # One share is held back, since views differ in size.
+        share = (room - store.size) / (len(illustrated) - n_views + 1) / len(sample)
+        share = math.inf if priorities[index] == WANTED else share
+        views = [_view(runs[i], probes[i], record, store, share) for i, record in sample.items()]
+        if store.size > room:
+            store.truncate(length_before)
+            break
+        listed[index]["views"] = views
+        n_views += 1
+
+    notes = _notes_on_room(len(samples), len(listed), len(illustrated), n_views)
     if pictures.n_missing:
         notes.append(f"Previews missing from the run folder: {pictures.n_missing:,}.")
     return [listed[index] for index in sorted(listed)], notes
@@ -58,49 +76,35 @@ def _samples_by_task(runs: Sequence[Run]) -> list[Match]:
     return [sample for same_task in by_task.values() for sample in match_samples(same_task)]
 
 
-def _priority(sample: Match) -> int:
-    """Room goes first to samples whose verdict changed, then to those reworded or failed."""
+def _priority(sample: Match, wanted: Sequence[str]) -> int:
+    """After the wanted ones come those whose verdict changed, then those reworded or failed."""
     records = sample.values()
-    if any(record.change for record in records) or len({r.correct for r in records}) > 1:
-        return 0
+    if any(record.id in wanted for record in records):
+        return WANTED
+    answers = [answer for r in records for answer in (r, r.baseline, *r.conditions.values())]
+    if len({answer.correct for answer in answers if answer} - {None}) > 1:
+        return 1
     reworded = any(r.baseline and r.baseline.prediction != r.prediction for r in records)
-    return 1 if reworded or any(record.error for record in records) else 2
+    return 2 if reworded or any(record.error for record in records) else 3
 
 
-def _texts(sample: Match) -> dict[str, Any]:
-    first = next(iter(sample.values()))
-    question = first.model_dump(mode="json", include=_QUESTION_FIELDS)
-    question |= first.model_dump(mode="json", include=_CONVERSATION_FIELDS, exclude_defaults=True)
-    return question | {"answers": [_answer(run, record) for run, record in sample.items()]}
-
-
-def _answer(run: int, record: Record) -> dict[str, Any]:
-    def fields(answer: Answer) -> dict[str, Any]:
-        return answer.model_dump(mode="json", include=_ANSWER_FIELDS, exclude_defaults=True)
-
-    packed = fields(record) | {"run": run, "change": record.change}
-    if record.baseline:
-        packed["baseline"] = fields(record.baseline)
-    if record.conditions:
-        packed["conditions"] = {name: fields(answer) for name, answer in record.conditions.items()}
-    reasons = {"error": record.error, "skipped": record.skipped}
-    return packed | {key: without_folders(reason) for key, reason in reasons.items() if reason}
-
-
-def _view(run: Run, probe: Probe | None, record: Record, store: Store) -> int:
+def _view(
+    run: Run, probe: Probe | None, record: Record, store: Store, room: float
+) -> Mapping[str, Any]:
     try:
-        return store.add([pack_piece(piece, store) for piece in sample_pieces(run, probe, record)])
+        return store_view(sample_pieces(run, probe, record), store, room)
     except Exception as error:  # the probe's view holds something that is no valid piece
-        return store.add([pack_piece(view_failed(record, error), store)])
+        return store_view([view_failed(record, error)], store, room)
 
 
-def _notes_on_room(n_samples: int, n_listed: int, n_illustrated: int) -> list[str]:
+def _notes_on_room(n_samples: int, n_listed: int, n_pictures: int, n_views: int) -> list[str]:
     notes = []
     if n_listed < n_samples:
         notes.append(f"This page lists {n_listed:,} of {n_samples:,} samples.")
-    if n_illustrated < n_listed:
+    if n_views < n_listed:
         notes.append(
-            f"To stay small, the page has pictures and views for {n_illustrated:,} samples only."
+            f"To stay small, the page has pictures for {n_pictures:,} samples, and views for "
+            f"{n_views:,}."
         )
     if notes:
         notes.append("Those whose answer changed came first. The run folder has all.")

@@ -1,20 +1,17 @@
-"""Packs values into the page as JSON."""
+"""Holds the page's bulky values, which are read only when they are shown."""
 
+import base64
 import json
+import zlib
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic_core import to_json
 
-from flowbench.report.cells import cell_text
-from flowbench.report.paths import without_folders
-from flowbench.results.pieces import Overlay, Piece, Table
-
-_PIECE: TypeAdapter[Piece] = TypeAdapter(Piece)
-_ELEMENT = '<script type="application/json" id="store-{}">{}</script>'
+_ELEMENT = '<script type="text/plain" id="store-{}">{}</script>'
 
 
 class Store:
-    """Bulky values, each held once and parsed only when the page shows it."""
+    """Each value is held once, in base 64. Adding one gives the number that finds it."""
 
     def __init__(self) -> None:
         self._numbers: dict[str, int] = {}
@@ -24,9 +21,11 @@ class Store:
     def __len__(self) -> int:
         return len(self._numbers)
 
-    def add(self, value: Any) -> int:
-        """Gives the number by which the page's scripts fetch the value."""
-        text = script_json(value)
+    def add_json(self, value: Any) -> int:
+        return self.add_bytes(zlib.compress(to_json(value), level=4))
+
+    def add_bytes(self, content: bytes) -> int:
+        text = base64.b64encode(content).decode()
         if text not in self._numbers:
             self._numbers[text] = len(self)
             self.size += len(text) + len(_ELEMENT)
@@ -40,20 +39,6 @@ class Store:
 
     def html(self) -> str:
         return "\n".join(_ELEMENT.format(number, text) for text, number in self._numbers.items())
-
-
-def pack_piece(piece: Piece, store: Store) -> dict[str, Any]:
-    """A table's cells as text. A chart's numbers with four digits, more than it can show."""
-    fields: dict[str, Any]
-    if isinstance(piece, Table):
-        rows = [[cell_text(cell) for cell in row] for row in piece.rows]
-        fields = vars(piece) | {"rows": rows, "numeric": piece.numeric_columns}
-    else:
-        text = _PIECE.dump_json(piece, warnings=False, fallback=lambda value: value.tolist())
-        fields = json.loads(text, parse_float=lambda number: float(f"{float(number):.4g}"))
-    if isinstance(piece, Overlay):  # samples on one picture share their patches
-        fields["patches"] = store.add(fields["patches"])
-    return fields | {"caption": without_folders(piece.caption)}
 
 
 def script_json(value: Any) -> str:

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import flowbench
-from flowbench import Finding, Probe
+from flowbench import Explanation, Finding, Probe
 
 
 class Baseline(Probe):
@@ -12,3 +12,6 @@ class Baseline(Probe):
 
     def run(self, trace: flowbench.Trace) -> Finding:
         return Finding()
+
+    def explain(self) -> Explanation:
+        return Explanation("The model answered each question as it is, with no change.")

@@ -1,7 +1,7 @@
 import pytest
 
 from flowbench import Bars, Curves, Overview, Probe, Series
-from flowbench.report.comparison.joint import joint_pieces
+from flowbench.report.comparison.joint import joint_overview
 from made_runs import asked, made_run
 
 
@@ -10,7 +10,7 @@ def right_on(folder, count, **settings):
 
 
 def charts(runs):
-    return [piece for piece in joint_pieces(runs) if isinstance(piece, Curves | Bars)]
+    return [piece for piece in joint_overview(runs).pieces if isinstance(piece, Curves | Bars)]
 
 
 def test_the_one_option_that_differs_is_the_axis_of_a_figure(cli, tmp_path):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 import flowbench
-from flowbench import Cut, Finding, NotApplicable, Overview, Piece, Probe, Record, Run
+from flowbench import Cut, Explanation, Finding, NotApplicable, Overview, Piece, Probe, Record, Run
 from flowbench_plugins.probes.aif import views
 from flowbench_plugins.probes.options import LayerRange, Several, check_below
 
@@ -130,6 +130,17 @@ class Aif(Probe):
         with suppress(NotApplicable):  # the sample has no box, or no patch shows it
             values["object"] = object_shares(trace.object_patches(), ranked)
         return Finding(values, arrays, answer=masked(mask), conditions=conditions)
+
+    def explain(self) -> Explanation:
+        which = "those whose attention is most evenly spread over the layers"
+        if self.order != "entropy":
+            which = views.ORDERS[self.order]
+        return Explanation(
+            "The model answered again with some patches of the picture hidden from the text"
+            f"{' and from each other' * self.prune}: {which}.",
+            paper="AIF (CVPR 2026), in our reconstruction",
+            terms=views.TERMS,
+        )
 
     def summarise(self, run: Run) -> Overview:
         return views.overview(run, RATIOS, self.rule if self.ratio is None else None)

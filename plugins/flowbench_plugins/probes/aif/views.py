@@ -23,6 +23,25 @@ from flowbench import (
 NEARLY_ALL = 0.9
 FEWEST_TO_TELL = 10
 """With fewer samples, one ratio for all of them says nothing about the rule."""
+ORDERS = {
+    "low_entropy": "the patches whose attention is least evenly spread over the layers",
+    "low_attention": "the patches that get the least attention",
+    "high_attention": "the patches that get the most attention",
+    "random": "patches drawn at random",
+}
+"""What each control masks in place of AIF's patches."""
+TERMS = {
+    "aif": "adaptive information flow: the model with the mask",
+    "ratio": "the share of the patches that is masked",
+    "entropy": "how evenly attention is spread: a patch's over the layers, or all over the patches",
+    "gain": "the rule that takes the ratio at which attention on the other patches is most even",
+    "shift": "the rule that takes the ratio at which the evenness of that attention changes most",
+    "normalised": "the rule shift, with the evenness scaled to the number of patches that stay",
+    "pruning": "a control that hides the masked patches from the other patches too",
+    "spare_sinks": "a control that never masks the tenth of the patches with the most attention",
+    "no_picture": "a control that asks the question alone",
+    "oracle": "the best ratio for each sample, chosen by looking at its right answer",
+} | {name: f"a control that masks {patches}" for name, patches in ORDERS.items()}
 
 
 def overview(run: Run, ratios: Sequence[float], rule: str | None) -> Overview:
@@ -34,7 +53,8 @@ def overview(run: Run, ratios: Sequence[float], rule: str | None) -> Overview:
     pieces: list[Piece] = [
         Bars(
             title="Chosen ratios",
-            caption=f"Mean {values['mean_ratio']:.2f}.{_stuck(counts, ratios, rule)}",
+            caption="How many samples had each share of their patches masked. "
+            f"Mean {values['mean_ratio']:.2f}.{_stuck(counts, ratios, rule)}",
             labels=list(histogram),
             values=[Estimate(count) for count in histogram.values()],
             x_label="Share of patches masked",
@@ -54,6 +74,7 @@ def overview(run: Run, ratios: Sequence[float], rule: str | None) -> Overview:
         pieces += [
             Curves(
                 title="Answers by mask ratio",
+                caption="The answers when every sample gets the same ratio; 0 is the plain model.",
                 x=[0, *ratios],
                 series=[
                     Series.of("right", _share_by_ratio(right, groups)),
@@ -122,17 +143,26 @@ def _share_by_ratio(flags: list[list[bool]], groups: list[str]) -> list[Estimate
 
 def sample(run: Run, record: Record, ratios: Sequence[float]) -> list[Piece]:
     arrays, found = run.arrays(record), record.found
-    maps = {"attention": "attention", "attention_after": "attention after", "entropy": "entropy"}
-    shadings = [Shading(name, arrays[key].tolist()) for key, name in maps.items() if key in arrays]
+    attention = {"attention": arrays["attention"]}
+    if "attention_after" in arrays:
+        attention = {
+            "attention before": arrays["attention"],
+            "attention after": arrays["attention_after"],
+        }
+    shadings = [Shading(name, heat.tolist(), scale="attention") for name, heat in attention.items()]
+    shadings.append(Shading("entropy", arrays["entropy"].tolist()))
     return [
         Overlay(
             title="Mask and attention",
-            caption=f"The text cannot see the masked patches. There are {found['patches']} in all.",
+            caption=f"The text cannot see the masked patches. There are {found['patches']} patches "
+            "in all. Attention is the text's to each patch, as a mean over the layers.",
             patches=arrays["patches"].tolist(),
             shadings=[Shading("mask", chosen=found["masked"], hide=True), *shadings],
         ),
         Curves(
             title="Entropy against ratio",
+            caption="How evenly attention is spread over the patches that stay, as more are "
+            "masked.",
             x=[0, *ratios],
             series=[Series("patches that stay", found["entropy_by_ratio"])],
             x_label="Share of patches masked",

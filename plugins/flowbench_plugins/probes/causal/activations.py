@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from operator import or_
 from typing import Any, Literal
@@ -17,6 +18,7 @@ import flowbench
 from flowbench import (
     At,
     Curves,
+    Explanation,
     Finding,
     Group,
     NotApplicable,
@@ -32,6 +34,7 @@ from flowbench import (
 from flowbench_plugins.probes.causal import linear_probe
 from flowbench_plugins.probes.circuits.setup import plain_text
 from flowbench_plugins.probes.options import GroupNames, Layers, check_below, is_empty
+from flowbench_plugins.probes.terms import group_terms
 
 
 class Activations(Probe):
@@ -84,6 +87,19 @@ class Activations(Probe):
         file = flowbench.arrays_file(trace.sample.id)
         return Finding({"file": file, "layers": layers, "norm": norms}, arrays)
 
+    def explain(self) -> Explanation:
+        terms = group_terms(self.groups or ("image", "question", "last", "answer")) | {
+            "shuffled": "a control: the same classifier, on labels that are dealt out at random",
+            "commonest": "the accuracy of always guessing the commonest label",
+        }
+        if self.target is None:
+            return Explanation("The model's hidden states were saved.", terms=terms)
+        return Explanation(
+            "The model's hidden states were saved, to test in each layer whether a linear "
+            f"classifier can read the sample's {self.target} from them.",
+            terms=terms,
+        )
+
     def summarise(self, run: Run) -> Overview:
         records = sorted(run.probed, key=lambda record: record.id)
         names = list(dict.fromkeys(name for record in records for name in record.found["norm"]))
@@ -96,13 +112,14 @@ class Activations(Probe):
             chosen = labelled[: self.most_samples]
             labels = [self._label(record) for record in chosen]
             results[name] = linear_probe.read_labels(run, chosen, labels, name, self.folds)
-        values, pieces = linear_probe.shown(results, records[0].found["layers"], self.target)
-        return Overview(values, [*pieces, _norms(records, names)])
+        probed = linear_probe.shown(results, records[0].found["layers"], self.target)
+        return replace(probed, pieces=[*probed.pieces, _norms(records, names)])
 
     def view(self, run: Run, record: Record) -> Sequence[Piece]:
         found = record.found
         saved = Table(
             title="Saved states",
+            caption="The file in the run folder that has this sample's states.",
             columns=["file", "groups"],
             rows=[[found["file"], ", ".join(found["norm"])]],
         )
@@ -148,6 +165,7 @@ def _norms(records: Sequence[Record], names: Sequence[str]) -> Curves:
         series.append(Series.of(name, means, floor=0))
     return Curves(
         title="Norms",
+        caption="The length of each group's mean state, which shows how the states grow.",
         x=records[0].found["layers"],
         series=series,
         x_label="Layer",

@@ -17,6 +17,7 @@ from pydantic import Field, PositiveInt
 import flowbench
 from flowbench import (
     At,
+    Explanation,
     Finding,
     NotApplicable,
     Overview,
@@ -115,6 +116,20 @@ class Heads(Probe):
         values["change"] = dict(zip(edits, np.array(edited) - plain, strict=True))
         conditions = {name: trace.edited(*edit) for name, edit in edits.items()}
         return Finding(values, conditions=conditions)
+
+    def explain(self) -> Explanation:
+        how = "zero" if self.ablation == "zero" else "its mean"
+        return Explanation(
+            "To find the attention heads that carry the answer, each one's output at the last "
+            f"position was in turn set to {how}.",
+            terms={
+                "log P": "the logarithm of the probability of the reply's first token; -0.7 "
+                "halves it",
+                "top": f"the {self.top} heads whose loss costs most, on other pictures",
+                "ablated": f"their output is set to {how}",
+                "amplified": f"their output is multiplied by {self.factor:g}",
+            },
+        )
 
     def summarise(self, run: Run) -> Overview:
         return heads_views.overview(run.probed, self.top, FEWEST_PICTURES)

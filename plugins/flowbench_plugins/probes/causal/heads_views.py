@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from flowbench import Bars, Grid, Overview, Piece, Record, Table, statistics
+from flowbench import Bars, Estimate, Grid, Overview, Piece, Record, Table, in_words, statistics
 from flowbench_plugins.probes.causal.charts import head_grid
-from flowbench_plugins.probes.circuits.views import accuracy, mean
+from flowbench_plugins.probes.circuits.views import VERDICTS, accuracy, mean
 
 CHANGE = "change in log P"
 
@@ -17,10 +17,13 @@ def overview(records: Sequence[Record], top: int, fewest_pictures: int) -> Overv
     layers = _layers(records[0])
     values: dict[str, Any] = {"effect": effect, "chosen": records[0].found.get("chosen")}
     if tested := [record for record in records if "change" in record.found]:
-        values["confirmation"], confirmation = _confirmation(tested)
+        confirmation = _confirmation(tested)
+        values["confirmation"] = confirmation.values
         caption = "Chosen on one half of the pictures, and measured here on the other."
         heads = _top_heads(tested, values["chosen"], caption)
-        return Overview(values, [_grid(effect, layers), heads, *confirmation])
+        return Overview(
+            values, [_grid(effect, layers), heads, *confirmation.pieces], confirmation.result
+        )
     if values["chosen"]:
         why = "no probed sample lies in the half of the pictures that did not choose the heads"
     else:
@@ -29,7 +32,13 @@ def overview(records: Sequence[Record], top: int, fewest_pictures: int) -> Overv
     lowest = np.argsort(effect, axis=None, kind="stable")[:top]
     places = (divmod(index, effect.shape[1]) for index in lowest.tolist())
     heads = _top_heads(records, [(layers[row], head) for row, head in places], caption)
-    return Overview(values, [_grid(effect, layers), heads])
+    layer, head, change = heads.rows[0]
+    assert isinstance(change, Estimate)
+    result = (
+        f"The loss of head {head} in layer {layer} costs most, {in_words(change, records)} in "
+        "log-probability, but that was not confirmed on other pictures."
+    )
+    return Overview(values, [_grid(effect, layers), heads], result)
 
 
 def of_sample(record: Record) -> list[Piece]:
@@ -37,7 +46,8 @@ def of_sample(record: Record) -> list[Piece]:
     if changes := record.found.get("change"):
         title = f"The first token, {record.found['token']!r}"
         rows = [list(change) for change in changes.items()]
-        pieces.append(Table(title=title, columns=["heads", CHANGE], rows=rows))
+        caption = "Its change when the run's top heads, or random ones, are edited together."
+        pieces.append(Table(title=title, caption=caption, columns=["heads", CHANGE], rows=rows))
     return pieces
 
 
@@ -47,7 +57,10 @@ def _layers(record: Record) -> Sequence[int]:
 
 
 def _grid(effect: Any, layers: Sequence[int]) -> Grid:
-    return head_grid("Ablating one head", effect, layers, CHANGE)
+    caption = (
+        "A cell is one head. Its loss makes the reply less likely if orange, likelier if blue."
+    )
+    return head_grid("Ablating one head", effect, layers, unit=CHANGE, caption=caption)
 
 
 def _top_heads(records: Sequence[Record], heads: Sequence[Sequence[int]], caption: str) -> Table:
@@ -60,7 +73,7 @@ def _top_heads(records: Sequence[Record], heads: Sequence[Sequence[int]], captio
     return Table(title="Top heads", caption=caption, columns=columns, rows=rows, headline=True)
 
 
-def _confirmation(records: Sequence[Record]) -> tuple[dict[str, Any], list[Piece]]:
+def _confirmation(records: Sequence[Record]) -> Overview:
     """The top heads matter if ablating them costs more than ablating as many others."""
     names = list(records[0].found["change"])
     changes = {name: np.array([r.found["change"][name] for r in records]) for name in names}
@@ -79,10 +92,16 @@ def _confirmation(records: Sequence[Record]) -> tuple[dict[str, Any], list[Piece
     )
     bars = Bars(
         title="Top and random heads",
+        caption="If the top heads carry the answer, their bars are longer than the random ones'.",
         labels=names,
         values=list(means.values()),
         x_label="Heads",
         y_label="Change in log P of the first token",
     )
     found = {"verdict": verdict, "n": len(records), "change": {n: means[n].value for n in names}}
-    return found, [table, bars]
+    result = (
+        f"That the top heads matter more than random ones {VERDICTS[verdict]}: on pictures that "
+        f"did not choose them, their loss costs a further {in_words(excess, records)} in "
+        "log-probability."
+    )
+    return Overview(found, [table, bars], result)

@@ -7,7 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from flowbench import Curves, Estimate, Piece, Record, Run, Series, Table, statistics
+from flowbench import (
+    Curves,
+    Estimate,
+    Overview,
+    Piece,
+    Record,
+    Run,
+    Series,
+    Table,
+    in_words,
+    statistics,
+)
 
 PENALTIES = np.logspace(0, 5, 6)
 """Each fold picks its ridge penalty among these, on its training samples."""
@@ -20,6 +31,7 @@ class Accuracies(NamedTuple):
     shuffled: list[Estimate]
     """With the labels shuffled over the samples."""
     labels: Sequence[str]
+    records: Sequence[Record]
 
 
 def read_labels(
@@ -42,18 +54,17 @@ def read_labels(
         [_accuracy(of_layer, given, pictures, folds, seed) for of_layer in states]
         for given in (np.array(labels), shuffled)
     )
-    return Accuracies(true, control, labels)
+    return Accuracies(true, control, labels, [records[index] for index in usable])
 
 
-def shown(
-    results: Mapping[str, Accuracies | None], layers: Sequence[int], target: str
-) -> tuple[dict[str, Any], list[Piece]]:
+def shown(results: Mapping[str, Accuracies | None], layers: Sequence[int], target: str) -> Overview:
     """The summary's values, a panel for each group, and a table."""
     found = {name: result for name, result in results.items() if result}
     values: dict[str, Any] = {"layers": layers, "accuracy": {}, "shuffled": {}}
     pieces: list[Piece] = []
     rows: list[list[Any]] = []
-    for name, (true, shuffled, labels) in found.items():
+    sentence, highest = "None could be fitted here: too few pictures share a label.", -1.0
+    for name, (true, shuffled, labels, records) in found.items():
         values["accuracy"][name] = [point.value for point in true]
         values["shuffled"][name] = [point.value for point in shuffled]
         lines = {"true labels": true, "shuffled labels": shuffled}
@@ -61,6 +72,8 @@ def shown(
             Curves(
                 title=name,
                 figure="Linear probe",
+                caption="Where the true labels lie above the shuffled ones, the group's state "
+                "holds the label. Each picture is predicted from others.",
                 x=list(layers),
                 series=[Series.of(key, [p.percent for p in line]) for key, line in lines.items()],
                 x_label="Layer",
@@ -71,6 +84,12 @@ def shown(
         commonest = 100 * max(Counter(labels).values()) / len(labels)
         accuracies = true[best].percent, shuffled[best].percent, commonest
         rows.append([name, layers[best], *accuracies, len(set(labels)), len(labels)])
+        if true[best].value > highest:
+            highest, accuracy = true[best].value, in_words(true[best].percent, records, "%")
+            sentence = (
+                f"It does best on “{name}” in layer {layers[best]}, at {accuracy}, where guessing "
+                f"gets {commonest:.0f}%."
+            )
     caption = f"The label is the sample's {target}. The best of many layers flatters a little."
     if lacking := [name for name in results if name not in found]:
         caption = (
@@ -81,7 +100,7 @@ def shown(
     table = Table(
         title="Best layers", caption=caption, columns=["group", *columns], rows=rows, headline=True
     )
-    return values, [*pieces, table]
+    return Overview(values, [*pieces, table], sentence)
 
 
 def _accuracy(

@@ -14,6 +14,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 import flowbench
 from flowbench import (
     At,
+    Explanation,
     Finding,
     Group,
     NotApplicable,
@@ -34,6 +35,7 @@ from flowbench_plugins.probes.options import (
     refuse_linear,
     window_around,
 )
+from flowbench_plugins.probes.terms import group_terms
 
 Floats = NDArray[np.float64]
 
@@ -136,6 +138,19 @@ class Patching(Probe):
         }
         return self._finding(trace, values, shares, list(groups))
 
+    def explain(self) -> Explanation:
+        how = {
+            "restore": "the model read another picture, and was given its states on the real one",
+            "corrupt": "the model read the real picture, and was given its states on another one",
+        }
+        estimated = ", as estimated from gradients" * (self.method == "attribution")
+        return Explanation(
+            f"To find what carries the answer, {how[self.direction]}, one place at a "
+            f"time{estimated}.",
+            paper="Meng et al. (NeurIPS 2022), and is known as activation patching",
+            terms=group_terms(self.groups or ("image", "question", "last")) | patching_views.TERMS,
+        )
+
     def summarise(self, run: Run) -> Overview:
         return self._views(run).overview()
 
@@ -143,7 +158,9 @@ class Patching(Probe):
         return self._views(run).of_sample(record)
 
     def _views(self, run: Run) -> patching_views.Views:
-        return patching_views.Views(run, self.by, self.direction, self.method)
+        return patching_views.Views(
+            run, self.by, self.direction, self.method, len(self.groups or ())
+        )
 
     @property
     def _site(self) -> Literal["residual", "attention", "mlp", "head"]:

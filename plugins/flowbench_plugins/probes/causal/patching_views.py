@@ -22,6 +22,7 @@ from flowbench import (
     Series,
     Shading,
     Table,
+    in_words,
     statistics,
 )
 from flowbench_plugins.probes.causal.charts import by_category, head_grid
@@ -29,6 +30,13 @@ from flowbench_plugins.probes.causal.charts import by_category, head_grid
 Floats = NDArray[np.float64]
 N_TOP = 10
 MOST_SHADINGS = 5
+TERMS = {
+    "share restored": "how much of the real picture's answer comes back: 0 is none, and 1 is all",
+    "share lost": "how much of the real picture's answer is lost: 0 is none, and 1 is all",
+    "counterfactual": "the other picture, under the same question",
+    "contrast": "the wrong answer that the right one is weighed against",
+    "gap": "how much more the real picture favours the right answer than the other does",
+}
 
 
 @dataclass(frozen=True)
@@ -39,14 +47,16 @@ class Views:
     by: str
     direction: str
     method: str
+    n_groups: int
 
     def overview(self) -> Overview:
         records = self.run.probed
-        values, pieces = self._heads(records) if self.by == "head" else self._layers(records)
+        found = self._heads(records) if self.by == "head" else self._layers(records)
+        values, pieces = dict(found.values), list(found.pieces)
         if self.method == "attribution":
             values["agreement"], table = self._agreement(records)
             pieces.append(table)
-        return Overview(values, [*pieces, _pairs(records)])
+        return Overview(values, [*pieces, _pairs(records)], found.result)
 
     def of_sample(self, record: Record) -> list[Piece]:
         layers, tables = record.found["layers"], self._tables(record, self._shown)
@@ -89,7 +99,7 @@ class Views:
             lines["object's patches, summed"] = table[:, on_object].sum(axis=1)
         return lines
 
-    def _layers(self, records: Sequence[Record]) -> tuple[dict[str, Any], list[Piece]]:
+    def _layers(self, records: Sequence[Record]) -> Overview:
         layers, lines = records[0].found["layers"], {r.id: self._lines(r) for r in records}
         names = dict.fromkeys(name for own in lines.values() for name in own)
 
@@ -115,7 +125,10 @@ class Views:
         if len(layers) == 1:
             rows: list[list[Any]] = [[name, line[0]] for name, line in overall.items()]
             title, columns = f"Patching in layer {layers[0]}", ["", self._unit.lower()]
-            pieces = [Table(title=title, columns=columns, rows=rows, headline=True)]
+            caption = "The higher the value, the more of the answer those tokens carry."
+            pieces = [
+                Table(title=title, caption=caption, columns=columns, rows=rows, headline=True)
+            ]
         elif {"image", "last"} <= set(overall):
             values["handover"] = _handover(layers, overall)
             rows = [["all", values["handover"], len(records)]]
@@ -129,9 +142,20 @@ class Views:
                     headline=True,
                 )
             )
-        return values, pieces
+        name, line = next(iter(overall.items()))
+        row = max(range(len(layers)), key=lambda row: line[row].value)
+        result = self._largest(f"“{name}” in layer {layers[row]}", line[row], records)
+        if values.get("handover") is not None:
+            result = (
+                f"{result[:-1]}; from layer {values['handover']} on, “last” does more than “image”."
+            )
+        return Overview(values, pieces, result)
 
-    def _heads(self, records: Sequence[Record]) -> tuple[dict[str, Any], list[Piece]]:
+    def _largest(self, place: str, share: Estimate, records: Sequence[Record]) -> str:
+        verb = "restores" if self.direction == "restore" else "takes away"
+        return f"Patching {place} {verb} {in_words(share.percent, records, '% of the answer')}."
+
+    def _heads(self, records: Sequence[Record]) -> Overview:
         layers, tables = records[0].found["layers"], [self._tables(r, self._shown) for r in records]
         means, rows = {}, list[list[Any]]()
         for name, first in tables[0].items():
@@ -139,15 +163,18 @@ class Views:
             means[name] = np.reshape([cell.value for cell in pooled], first.shape)
             for (row, head), cell in zip(np.ndindex(first.shape), pooled, strict=True):
                 rows.append([name, layers[row], head, cell])
+        rows.sort(key=lambda row: -abs(row[-1].value))
         top = Table(
             title="Top heads",
             caption="The largest of many, so on other pictures expect a little less.",
             columns=["rows", "layer", "head", self._unit.lower()],
-            rows=sorted(rows, key=lambda row: -abs(row[-1].value))[:N_TOP],
+            rows=rows[:N_TOP],
             headline=True,
         )
         grids = [self._grid(name, table, layers) for name, table in means.items()]
-        return {"layers": layers, self._shown: means}, [*grids, top]
+        _, layer, head, share = rows[0]
+        result = self._largest(f"the top head, {head} of layer {layer},", share, records)
+        return Overview({"layers": layers, self._shown: means}, [*grids, top], result)
 
     def _agreement(self, records: Sequence[Record]) -> tuple[dict[str, float], Table]:
         """How well the estimates rank the sites that were also patched for real."""
@@ -194,6 +221,7 @@ class Views:
                 rows.append([site, layers[place[0]], estimates[name][place], exact[place]])
         return Table(
             title="Top sites",
+            caption="The places with the largest estimates, and what patching them really gave.",
             columns=["site", "layer", "estimated", "exact"],
             rows=sorted(rows, key=lambda row: -abs(row[2]))[: 5 * N_TOP],
         )
@@ -204,17 +232,33 @@ class Views:
         shown = np.unique(np.linspace(0, len(layers), MOST_SHADINGS, endpoint=False, dtype=int))
         return Overlay(
             title=f"{self._unit}, by patch",
+            caption="The brighter a patch, the more of the answer it carries in that layer.",
             patches=self.run.arrays(record)["patches"].tolist(),
-            shadings=[Shading(f"layer {layers[row]}", table[row].tolist()) for row in shown],
+            shadings=[
+                Shading(f"layer {layers[row]}", table[row].tolist(), scale=self._unit.lower())
+                for row in shown
+            ],
         )
 
     def _curves(self, title: str, layers: list[float], lines: list[Series], **more: Any) -> Curves:
+        caption = "The higher a line, the more of the answer those tokens carry in that layer."
         return Curves(
-            title=title, x=layers, series=lines, x_label="Layer", y_label=self._unit, **more
+            title=title,
+            caption=caption,
+            x=layers,
+            series=lines,
+            x_label="Layer",
+            y_label=self._unit,
+            **more,
         )
 
     def _grid(self, name: str, table: Floats, layers: Sequence[int]) -> Grid:
-        return head_grid(f"Patching by head, at {name}", table, layers, self._unit.lower())
+        caption = "A cell is one head. Blue ones carry the answer, and orange ones work against it."
+        title = f"Patching by head, at {name}"
+        figure = "Patching by head" if self.n_groups > 1 else ""
+        return head_grid(
+            title, table, layers, unit=self._unit.lower(), caption=caption, figure=figure
+        )
 
 
 def _gap(record: Record) -> float:
@@ -247,7 +291,8 @@ def _pairs(records: Sequence[Record]) -> Table:
     ]
     rows.append(["gap", statistics.mean([_gap(record) for record in records], groups)])
     origins = Counter(record.found["counterfactual"] for record in records)
-    caption = f"Counterfactuals: {', '.join(f'{n} {name}' for name, n in origins.items())}."
+    caption = "How strongly the model favours the right answer on each picture, before patching. "
+    caption += f"Counterfactuals: {', '.join(f'{n} {name}' for name, n in origins.items())}."
     if backwards := sum(_gap(record) < 0 for record in records):
         caption += f" In {backwards} the gap is negative, and cancels some of the others'."
     return Table(
@@ -263,7 +308,8 @@ def _pair(record: Record) -> Table:
     found = record.found
     return Table(
         title="Logit differences",
-        caption=f"Counterfactual: {found['counterfactual']}.",
+        caption="How strongly the model favours the right answer on each picture, before patching. "
+        f"Counterfactual: {found['counterfactual']}.",
         columns=["run", f"{found['answer']!r} - {found['contrast']!r}"],
         rows=[list(side) for side in found["logit_difference"].items()],
     )

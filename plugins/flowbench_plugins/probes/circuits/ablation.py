@@ -9,6 +9,7 @@ from pydantic import Field, PositiveInt
 
 import flowbench
 from flowbench import (
+    Explanation,
     Finding,
     Overview,
     Piece,
@@ -20,6 +21,7 @@ from flowbench import (
 )
 from flowbench_plugins.probes.circuits import setup, views
 from flowbench_plugins.probes.options import Several
+from flowbench_plugins.probes.terms import CIRCUITPROBE, group_terms
 
 MATCHED = "random (object's count)"
 
@@ -54,6 +56,21 @@ class Ablation(Probe):
         values = {"kl": divergence, "replaced": replaced, "left_out": left_out}
         return Finding(values, {"patches": trace.patches.table(), **chosen}, conditions=replies)
 
+    def explain(self) -> Explanation:
+        return Explanation(
+            "To find where the model keeps an object, the object's patches were replaced by an "
+            "average patch, and so were other patches for comparison.",
+            paper=CIRCUITPROBE,
+            terms=group_terms(setup.OBJECT)
+            | {
+                "register": "patches with an unusually long vector, two standard deviations above "
+                "the mean",
+                "random": "patches drawn at random: as many as the object has, or a fixed number",
+                "KL": "how far the answer's distribution moves from the plain model's; 0 is not "
+                "at all",
+            },
+        )
+
     def summarise(self, run: Run) -> Overview:
         records = run.probed
         rows: list[list[Any]] = [["plain", 0, views.accuracy(records, None), 0.0, len(records)]]
@@ -64,25 +81,28 @@ class Ablation(Probe):
             rows.append([name, tokens, views.accuracy(ablated, name), divergence, len(ablated)])
         left_out = sorted({name for record in records for name in record.found["left_out"]})
         excess = [r.found["kl"]["object"] - r.found["kl"][MATCHED] for r in records]
-        values, claims = views.claims({"Eq. 5": ("KL: object - as many random", records, excess)})
+        words = "the answer needs the object's patches more than as many random ones"
+        claim = views.Claim(words, "KL: object - as many random", records, excess)
+        claims = views.claims({"Eq. 5": claim}, main=["Eq. 5"])
+        caption = "The lower the accuracy and the higher the KL, the more those patches matter."
         table = Table(
             title="Ablation",
-            caption=f"Left out on some samples: {', '.join(left_out)}." if left_out else "",
+            caption=caption + f" Left out on some samples: {', '.join(left_out)}." * bool(left_out),
             columns=["replaced", "tokens", "accuracy (%)", "KL (nats)", "n"],
             rows=rows,
             headline=True,
         )
-        return Overview(values, [table, claims])
+        return Overview(claims.values, [table, *claims.pieces], claims.result)
 
     def view(self, run: Run, record: Record) -> Sequence[Piece]:
         found = record.found
         rows = [[name, found["replaced"][name], kl] for name, kl in found["kl"].items()]
-        reasons = " ".join(f"{name}: {why}" for name, why in found["left_out"].items())
+        reasons = "".join(f" Not run: {name}. {why}" for name, why in found["left_out"].items())
         return [
             views.chosen_tokens(run, record, "Replaced tokens"),
             Table(
                 title="Divergence",
-                caption=reasons,
+                caption=f"The higher the KL, the more the answer needs those patches.{reasons}",
                 columns=["replaced", "tokens", "KL (nats)"],
                 rows=rows,
             ),

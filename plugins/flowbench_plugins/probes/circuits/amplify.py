@@ -11,6 +11,7 @@ import flowbench
 from flowbench import (
     At,
     Capability,
+    Explanation,
     Finding,
     Grid,
     NotApplicable,
@@ -25,6 +26,7 @@ from flowbench import (
 )
 from flowbench_plugins.probes.circuits import setup, views
 from flowbench_plugins.probes.options import LayerRange, check_below
+from flowbench_plugins.probes.terms import CIRCUITPROBE
 
 PAPERS_LAYERS, PAPERS_DEPTH = (20, 25), 28
 CONTROL = "random heads"
@@ -84,6 +86,19 @@ class Amplify(Probe):
             conditions={CONTROL: amplified(drawn)} if self.control else {},
         )
 
+    def explain(self) -> Explanation:
+        return Explanation(
+            "The model answered again with the output of its temporal heads multiplied by "
+            f"{self.factor}.",
+            paper=CIRCUITPROBE,
+            terms={
+                "temporal heads": "attention heads that look at the video more, and spread over "
+                "its "
+                "frames more widely, than the median head of those layers",
+                CONTROL: "a control: as many heads of the same layers, drawn at random",
+            },
+        )
+
     def summarise(self, run: Run) -> Overview:
         records = run.probed
         count = float(np.mean([record.found["heads"] for record in records]))
@@ -96,22 +111,35 @@ class Amplify(Probe):
         layers = records[0].found["layers"]
         table = Table(
             title="Amplification",
-            caption=f"By {self.factor}, in layers {layers[0]} to {layers[-1]}. n = {len(records)}.",
+            caption=f"The accuracy with heads scaled by {self.factor}, in layers {layers[0]} to "
+            f"{layers[-1]}. n = {len(records)}.",
             columns=["scaled", "heads", "accuracy (%)"],
             rows=rows,
             headline=True,
         )
         chosen = np.mean([run.arrays(record, "temporal")["temporal"] for record in records], axis=0)
-        grid = _grid("Temporal heads", 100 * chosen, layers, "samples (%)")
+        caption = "How often each head was chosen."
+        grid = _grid("Temporal heads", caption, 100 * chosen, layers, "samples (%)")
         return Overview({"layers": layers, "heads": count}, [table, grid])
 
     def view(self, run: Run, record: Record) -> Sequence[Piece]:
         arrays, layers = run.arrays(record), record.found["layers"]
-        return [
-            _grid("Temporal heads", arrays["temporal"], layers, "chosen"),
-            _grid("Video ratio", arrays["ratio"], layers, "share"),
-            _grid("Spread over the frames", arrays["spread"], layers, "frames"),
+        grids = [
+            ("Temporal heads", "The heads with a 1 were scaled.", "temporal", "chosen"),
+            (
+                "Video ratio",
+                "The video's share of the attention on it and the question.",
+                "ratio",
+                "share",
+            ),
+            (
+                "Spread over the frames",
+                "The standard deviation of the frames attended to.",
+                "spread",
+                "frames",
+            ),
         ]
+        return [_grid(title, about, arrays[key], layers, unit) for title, about, key, unit in grids]
 
 
 def frame_attention(trace: flowbench.Trace, layers: Sequence[int]) -> tuple[Floats, Floats, Floats]:
@@ -135,6 +163,7 @@ def frame_attention(trace: flowbench.Trace, layers: Sequence[int]) -> tuple[Floa
     return on_video / np.maximum(weights.sum(axis=-1), least), centre, spread
 
 
-def _grid(title: str, values: Any, layers: Sequence[int], unit: str) -> Grid:
+def _grid(title: str, caption: str, values: Any, layers: Sequence[int], unit: str) -> Grid:
     rows = [str(layer) for layer in layers]
-    return Grid.of(values, title, rows=rows, unit=unit, row_label="Layer", column_label="Head")
+    labels = {"row_label": "Layer", "column_label": "Head"}
+    return Grid.of(values, title, caption=caption, rows=rows, unit=unit, **labels)

@@ -7,6 +7,7 @@ from typing import Any
 import flowbench
 from flowbench import (
     Bars,
+    Explanation,
     Finding,
     FrameOrder,
     NotApplicable,
@@ -21,6 +22,7 @@ from flowbench import (
     reordered,
 )
 from flowbench_plugins.probes.circuits import setup, views
+from flowbench_plugins.probes.terms import CIRCUITPROBE
 
 ORDERS: tuple[FrameOrder, ...] = ("reversed", "swapped", "shuffled")
 PLAIN = "plain"
@@ -49,6 +51,14 @@ class FrameOrders(Probe):
             del asked  # a video's keys are large, so free them before the next are made
         return Finding({"probability": probability}, conditions=replies)
 
+    def explain(self) -> Explanation:
+        return Explanation(
+            "To see whether the model uses the order of a video's frames, it answered again with "
+            "the frames reordered.",
+            paper=CIRCUITPROBE,
+            terms={"swapped": "two neighbouring frames change places"} | views.P_ANSWER,
+        )
+
     def summarise(self, run: Run) -> Overview:
         records = run.probed
         accuracy = {PLAIN: views.accuracy(records, None)}
@@ -56,13 +66,15 @@ class FrameOrders(Probe):
         chance = {order: views.probability(records, order) for order in accuracy}
         rows: list[list[Any]] = [[o, accuracy[o], chance[o], len(records)] for o in accuracy]
         columns = ["frames", "accuracy (%)", "P(answer) (%)", "n"]
+        caption = "A model that ignores the order of the frames does alike on all of these."
         pieces: list[Piece] = [
-            Table(title="Frame order", columns=columns, rows=rows, headline=True)
+            Table(title="Frame order", caption=caption, columns=columns, rows=rows, headline=True)
         ]
         if scored := {order: share for order, share in accuracy.items() if share}:
             pieces.append(
                 Bars(
                     title="Accuracy by frame order",
+                    caption=caption,
                     labels=list(scored),
                     values=list(scored.values()),
                     x_label="Frames",
@@ -73,4 +85,5 @@ class FrameOrders(Probe):
 
     def view(self, run: Run, record: Record) -> Sequence[Piece]:
         rows = [[order, 100 * chance] for order, chance in record.found["probability"].items()]
-        return [Table(title="The right answer", columns=["frames", "P (%)"], rows=rows)]
+        caption, columns = "Its probability under each order of the frames.", ["frames", "P (%)"]
+        return [Table(title="The right answer", caption=caption, columns=columns, rows=rows)]

@@ -12,6 +12,7 @@ from flowbench import (
     Bars,
     Capability,
     Estimate,
+    Explanation,
     Finding,
     NotApplicable,
     Overview,
@@ -30,6 +31,7 @@ from flowbench_plugins.probes.circuits.labels import (
     wrong_description,
 )
 from flowbench_plugins.probes.options import Several
+from flowbench_plugins.probes.terms import CIRCUITPROBE
 
 PLAIN, ABLATED, RIGHT_NAME = "plain", "ablated", "right name"
 LABELS: dict[Label, str] = {
@@ -104,6 +106,20 @@ class Injection(Probe):
             conditions=replies,
         )
 
+    def explain(self) -> Explanation:
+        return Explanation(
+            "To see whether an object's patches act as a word would, they were replaced by the "
+            "text embedding of the object's name.",
+            paper=CIRCUITPROBE,
+            terms={
+                ABLATED: "the object's patches are replaced by an average patch",
+                RIGHT_NAME: "they are replaced by the object's name, alone or with where it is and "
+                "what is done to it",
+                "wrong name": "a control: the same, with the words of other samples",
+            }
+            | views.P_ANSWER,
+        )
+
     def summarise(self, run: Run) -> Overview:
         rows: list[list[Any]] = []
         bars: dict[str, Estimate] = {}
@@ -114,7 +130,10 @@ class Injection(Probe):
                     bars[name] = share
                 overall = _accuracy(records, name), views.probability(records, name)
                 rows.append([name, *overall, len(records), share, len(answered)])
-        caption = "The last two columns are of the samples that the plain model answers rightly."
+        caption = (
+            "A row for each thing that took the place of the object's patches. The last two "
+            "columns are of the samples that the plain model answers rightly."
+        )
         if {"action", "both"} & set(self.labels) and not any("action" in row[0] for row in rows):
             caption += " No sample names an action."
         columns = ["object tokens", "accuracy (%)", "P(answer) (%)", "n", "still right (%)", "of"]
@@ -125,6 +144,7 @@ class Injection(Probe):
             pieces.append(
                 Bars(
                     title="Injection, on rightly answered samples",
+                    caption="The share of the plain model's right answers that stay right.",
                     labels=list(bars),
                     values=list(bars.values()),
                     x_label="Object tokens",
@@ -132,13 +152,17 @@ class Injection(Probe):
                 )
             )
         gains = {}
-        for claim, base in (("Eq. 6", PLAIN), ("Eq. 6, ablated", ABLATED)):
+        for equation, base, rival in (
+            ("Eq. 6", PLAIN, "its own patches do"),
+            ("Eq. 6, ablated", ABLATED, "an average patch does"),
+        ):
             records = _having(run.probed, base)
             chances = (record.found["probability"] for record in records)
             gain = [chance[RIGHT_NAME] - chance[base] for chance in chances]
-            gains[claim] = f"P(answer): name - {base}", records, gain
-        values, claims = views.claims(gains)
-        return Overview(values, [*pieces, claims])
+            words = f"the object's name makes the right answer likelier than {rival}"
+            gains[equation] = views.Claim(words, f"P(answer): name - {base}", records, gain)
+        claims = views.claims(gains, main=["Eq. 6"])
+        return Overview(claims.values, [*pieces, *claims.pieces], claims.result)
 
     def view(self, run: Run, record: Record) -> Sequence[Piece]:
         found = record.found
@@ -147,7 +171,12 @@ class Injection(Probe):
         rows = [[name, words.get(name, ""), 100 * p] for name, p in found["probability"].items()]
         return [
             views.chosen_tokens(run, record, "Replaced tokens"),
-            Table(title="The right answer", columns=["object tokens", "words", "P (%)"], rows=rows),
+            Table(
+                title="The right answer",
+                caption="Its probability with each thing in place of the object's patches.",
+                columns=["object tokens", "words", "P (%)"],
+                rows=rows,
+            ),
         ]
 
 

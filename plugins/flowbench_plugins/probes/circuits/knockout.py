@@ -7,7 +7,20 @@ import numpy as np
 from pydantic import Field, NonNegativeInt
 
 import flowbench
-from flowbench import Cut, Finding, Grid, Overview, Piece, Probe, Record, Run, Sample, parse_flow
+from flowbench import (
+    Cut,
+    Explanation,
+    Finding,
+    Grid,
+    Overview,
+    Piece,
+    Probe,
+    Record,
+    Run,
+    Sample,
+    in_words,
+    parse_flow,
+)
 from flowbench_plugins.probes.circuits import setup, views
 from flowbench_plugins.probes.options import (
     Flows,
@@ -18,6 +31,7 @@ from flowbench_plugins.probes.options import (
     own_sources_note,
     refuse_linear,
 )
+from flowbench_plugins.probes.terms import CIRCUITPROBE, flow_terms
 
 
 class Knockout(Probe):
@@ -59,6 +73,14 @@ class Knockout(Probe):
             conditions={name: trace.cut(cut) for name, cut in cuts.items()},
         )
 
+    def explain(self) -> Explanation:
+        return Explanation(
+            "To find where the model reads an object, one group of tokens was kept from attending "
+            "to another over a range of layers.",
+            paper=CIRCUITPROBE,
+            terms=flow_terms(self.flows),
+        )
+
     def summarise(self, run: Run) -> Overview:
         records = run.probed
         pieces = [self._probability(records)]
@@ -71,7 +93,13 @@ class Knockout(Probe):
             pieces.insert(0, self._grid("Accuracy", "accuracy (%)", records, accuracy, plain.value))
         names = records[0].found["probability"]
         means = {name: np.mean([r.found["probability"][name] for r in records]) for name in names}
-        return Overview({"probability": means}, pieces)
+        lowest = min(means, key=lambda name: means[name])
+        change = [r.found["probability"][lowest] - r.found["plain"] for r in records]
+        result = (
+            f"The right answer is least likely under the cut “{lowest}”, which changes its "
+            f"probability by {in_words(views.mean(records, change).percent, records, ' points')}."
+        )
+        return Overview({"probability": means}, pieces, result)
 
     def view(self, run: Run, record: Record) -> Sequence[Piece]:
         return [self._probability([record])]
@@ -99,7 +127,9 @@ class Knockout(Probe):
         ranges = records[0].found["layers"]
         return Grid(
             title=title,
-            caption=f"Uncut: {plain:.1f}%. n = {len(records)}.{own_sources_note(records[0])}",
+            caption="In the row A->B, B cannot attend to A in the column's layers. Orange is below "
+            f"the uncut {plain:.1f}%, and blue above. n = {len(records)}."
+            + own_sources_note(records[0]),
             rows=self.flows,
             columns=[s if self.layers else f"{s} {a}-{b}" for s, (a, b) in ranges.items()],
             values=[[cell(f"{flow} in {stage}") for stage in ranges] for flow in self.flows],

@@ -10,6 +10,7 @@ import flowbench
 from flowbench import (
     Capability,
     Curves,
+    Explanation,
     Finding,
     Grid,
     NotApplicable,
@@ -24,6 +25,7 @@ from flowbench import (
     statistics,
 )
 from flowbench_plugins.probes.circuits import views
+from flowbench_plugins.probes.terms import CIRCUITPROBE
 
 
 class Lens(Probe):
@@ -75,10 +77,24 @@ class Lens(Probe):
         }
         return Finding(curves if has_object else {}, arrays)
 
+    def explain(self) -> Explanation:
+        return Explanation(
+            "To see when a patch comes to mean a word, each layer's states were read as words "
+            "through the model's own output head.",
+            paper=CIRCUITPROBE,
+            terms={
+                "correspondence rate": "the share of the object's patches whose top word is its "
+                "name",
+                "answer probability": "the mean probability that those patches give the name",
+                "cosine": "how alike two vectors are in direction, from -1 to 1",
+                "critical layer": "that of the lowest cosine, chosen on half of the pictures",
+            },
+        )
+
     def summarise(self, run: Run) -> Overview:
         records = [record for record in run.probed if record.found]
         if not records:
-            return Overview()
+            return Overview(result="No sample names an object, so only the samples have results.")
         groups = [record.group for record in records]
         by_measure = {key: np.array([r.found[key] for r in records]) for key in records[0].found}
 
@@ -88,12 +104,13 @@ class Lens(Probe):
         critical = int(by_measure["cosine"][chooses, :-1].mean(axis=0).argmin())
         rise = by_measure["cosine"][~chooses, -1] - by_measure["cosine"][~chooses, critical]
         tested = [record for record in records if record.group not in choosers]
-        values, claims = views.claims(
-            {"Eq. 7": (f"cosine: last layer - layer {critical}", tested, rise)}
-        )
-        values |= {key: rows.mean(axis=0).tolist() for key, rows in by_measure.items()}
+        words = "the object's patches grow more like its name after a critical layer"
+        claim = views.Claim(words, f"cosine: last layer - layer {critical}", tested, rise)
+        claims = views.claims({"Eq. 7": claim}, main=["Eq. 7"])
+        means = {key: rows.mean(axis=0).tolist() for key, rows in by_measure.items()}
+        values = {**claims.values, **means, "critical_layer": critical}
         curves = _curves(by_measure, groups, critical)
-        return Overview(values | {"critical_layer": critical}, [*curves, claims])
+        return Overview(values, [*curves, *claims.pieces], claims.result)
 
     def view(self, run: Run, record: Record) -> Sequence[Piece]:
         arrays = run.arrays(record)
@@ -109,7 +126,7 @@ class Lens(Probe):
             pieces.append(
                 Overlay(
                     title="Words of each patch",
-                    caption="Point at a patch to see its top word in each layer.",
+                    caption="The list has one patch's likeliest word in each layer.",
                     patches=arrays["patches"][shown].tolist(),
                     shadings=[marked, heat] if marked.chosen else [heat],
                     words=words[is_patch].tolist(),
@@ -120,6 +137,7 @@ class Lens(Probe):
             pieces.append(
                 Grid(
                     title="Words of the text tokens",
+                    caption="The likeliest next word after each token of the text, in each layer.",
                     rows=[spelling[str(token)] for token in arrays["input"][~is_patch]],
                     columns=[str(layer) for layer in range(chance.shape[1])],
                     values=(100 * chance[~is_patch]).tolist(),
@@ -154,6 +172,7 @@ def _curves(
     return [
         Curves(
             title="Semantic tracing",
+            caption="Where the lines rise, the object's patches begin to read as its name.",
             x=layers,
             series=[
                 shares("correspondence rate", by_measure["correspondence"]),
@@ -165,6 +184,7 @@ def _curves(
         ),
         Curves(
             title="Alignment with the name",
+            caption="The higher the line, the more the object's patches resemble its name.",
             x=layers,
             series=[Series.of("object tokens", cosines)],
             x_label="Layer",

@@ -8,6 +8,7 @@ import numpy as np
 import flowbench
 from flowbench import (
     Curves,
+    Explanation,
     Finding,
     Grid,
     NotApplicable,
@@ -23,6 +24,7 @@ from flowbench import (
     statistics,
 )
 from flowbench_plugins.probes.circuits import setup, views
+from flowbench_plugins.probes.terms import CIRCUITPROBE, group_terms
 
 KEYS = ("object", "context")
 MEASURES = {"norm": "L2 norm", "rms": "root mean square"}
@@ -53,6 +55,19 @@ class Sensitivity(Probe):
             values, {"patches": trace.patches.table(), "object": on_object, "gradient": by_patch}
         )
 
+    def explain(self) -> Explanation:
+        return Explanation(
+            "Gradients were taken to measure, in each layer, how much the answer would change with "
+            "the last position's attention to the object and to the rest of the picture.",
+            paper=CIRCUITPROBE,
+            terms=group_terms(KEYS)
+            | {
+                "L2 norm": "the size of the gradient on all of a group's patches together",
+                "root mean square": "its size for one patch, which is fair to the smaller group",
+            }
+            | views.P_ANSWER,
+        )
+
     def summarise(self, run: Run) -> Overview:
         records, facts = run.probed, run.manifest.checkpoint
         layers = np.array(records[0].found["layers"])
@@ -62,19 +77,24 @@ class Sensitivity(Probe):
             on_object, context = (
                 np.array([r.found[measure][keys] for r in records]) for keys in KEYS
             )
-            for equation, stage, words, excess in (
-                ("Eq. 8", "early", "context - object", context - on_object),
-                ("Eq. 9", "late", "object - context", on_object - context),
+            for equation, stage, (more, less), excess in (
+                ("Eq. 8", "early", ("context", "object"), context - on_object),
+                ("Eq. 9", "late", ("object", "context"), on_object - context),
             ):
                 inside = (stages[stage][0] <= layers) & (layers <= stages[stage][1])
-                paired = excess[:, inside].sum(axis=1)
-                differences[equation + suffix] = f"{stage} {measure}: {words}", records, paired
-        values, claims = views.claims(differences)
+                differences[equation + suffix] = views.Claim(
+                    f"{stage} layers rely on the {more} more than on the {less}",
+                    f"{MEASURES[measure]}: {more} - {less}",
+                    records,
+                    excess[:, inside].sum(axis=1),
+                )
+        claims = views.claims(differences, main=["Eq. 8", "Eq. 9"])
         groups = [record.group for record in records]
         curves = [
             Curves(
                 title=f"Gradient, {name}",
                 figure="Sensitivity",
+                caption="The higher a line, the more the answer hangs on attention to that group.",
                 x=layers.tolist(),
                 series=[
                     Series.of(
@@ -90,13 +110,14 @@ class Sensitivity(Probe):
             )
             for measure, name in MEASURES.items()
         ]
-        return Overview(values, [*curves, claims])
+        return Overview(claims.values, [*curves, *claims.pieces], claims.result)
 
     def view(self, run: Run, record: Record) -> Sequence[Piece]:
         arrays, found = run.arrays(record), record.found
         grids: list[Any] = [
             Grid(
                 title=f"Gradient, {name}",
+                caption="The darker a cell, the more the answer hangs on attention to that group.",
                 rows=list(KEYS),
                 columns=[str(layer) for layer in found["layers"]],
                 values=[found[measure][keys] for keys in KEYS],
@@ -111,6 +132,9 @@ class Sensitivity(Probe):
             Shading("object", chosen=np.flatnonzero(arrays["object"]).tolist()),
         ]
         overlay = Overlay(
-            title="Gradient by patch", patches=arrays["patches"].tolist(), shadings=shadings
+            title="Gradient by patch",
+            caption="The brighter a patch, the more the answer hangs on attention to it.",
+            patches=arrays["patches"].tolist(),
+            shadings=shadings,
         )
         return [overlay, *grids]

@@ -4,19 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from flowbench import (
     Estimate,
     Overlay,
+    Overview,
     Record,
     Run,
     Shading,
     Table,
+    in_words,
     statistics,
 )
+
+VERDICTS = {
+    "holds": "holds here",
+    "fails": "fails here",
+    "inconclusive": "is neither borne out nor refuted",
+    "too few samples": "cannot be judged on so few samples",
+}
+P_ANSWER = {"P(answer)": "the probability that the model gives the right answer"}
 
 
 def mean(records: Sequence[Record], values: Any) -> Estimate:
@@ -42,15 +52,22 @@ def probability(records: Sequence[Record], condition: str) -> Estimate:
     return mean(records, chances).within(0, 1).percent
 
 
-def claims(
-    differences: Mapping[str, tuple[str, Sequence[Record], Any]],
-) -> tuple[dict[str, Any], Table]:
-    """Test differences that the paper says are above 0.
+class Claim(NamedTuple):
+    """A paired difference that the paper says is above 0."""
 
-    `differences` gives, for each equation, the difference in words, its samples and their values.
-    """
-    values, rows = {}, []
-    for equation, (words, records, paired) in differences.items():
+    words: str
+    """What the paper claims, as a clause."""
+    difference: str
+    """What is subtracted from what."""
+    records: Sequence[Record]
+    values: Any
+
+
+def claims(by_equation: Mapping[str, Claim], main: Sequence[str]) -> Overview:
+    """Test each claim. The result tells of the `main` ones."""
+    values, said = {}, {}
+    rows: list[list[Any]] = []
+    for equation, (words, measure, records, paired) in by_equation.items():
         difference = mean(records, paired) if records else None
         groups = [record.group for record in records]
         verdict = statistics.verdict(difference, groups) if difference else "too few samples"
@@ -59,16 +76,21 @@ def claims(
             "n": len(records),
             **(asdict(difference) if difference else {}),
         }
-        rows.append([equation, words, difference, len(records), verdict])
+        claim = f"{words[0].upper()}{words[1:]} ({equation})"
+        rows.append([claim, measure, difference, len(records), verdict])
+        found = f": the difference is {in_words(difference, records)}" if difference else ""
+        said[equation] = f"that {words} {VERDICTS[verdict]}{found}"
     table = Table(
         title="The paper's claims",
-        caption="Paired differences with 95% intervals. A claim holds if its interval is above 0 "
-        "and fails if it is below, on at least five pictures or videos.",
+        caption="Eq. gives the number of the claim's equation in the paper. A claim holds if its "
+        "paired difference is "
+        "above 0 by more than chance, and fails if it is as clearly below.",
         columns=["claim", "difference", "mean", "n", "verdict"],
-        rows=rows,  # type: ignore[arg-type]
+        rows=rows,
         headline=True,
     )
-    return {"claims": values}, table
+    result = f"The paper's claim {'; its claim '.join(said[equation] for equation in main)}."
+    return Overview({"claims": values}, [table], result)
 
 
 def chosen_tokens(run: Run, record: Record, title: str) -> Overlay:
@@ -79,4 +101,6 @@ def chosen_tokens(run: Run, record: Record, title: str) -> Overlay:
         for name in sorted(arrays, key=lambda name: (not name.startswith("object"), name))
         if arrays[name].dtype == bool
     ]
-    return Overlay(title=title, patches=arrays["patches"].tolist(), shadings=shadings)
+    caption = "The marked patches were replaced before the model read the picture."
+    patches = arrays["patches"].tolist()
+    return Overlay(title=title, caption=caption, patches=patches, shadings=shadings)

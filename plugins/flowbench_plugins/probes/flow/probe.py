@@ -10,9 +10,10 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
 import flowbench
-from flowbench import Cut, Finding, NotApplicable, Overview, Piece, Probe, Record, Run
+from flowbench import Cut, Explanation, Finding, NotApplicable, Overview, Piece, Probe, Record, Run
 from flowbench_plugins.probes.flow.views import FlowViews, change
 from flowbench_plugins.probes.options import Flows, Several, own_sources, window_around
+from flowbench_plugins.probes.terms import flow_terms
 
 
 class Flow(Probe):
@@ -53,6 +54,15 @@ class Flow(Probe):
             **own_sources(trace, self.flows),
         }
         return Finding(values, {"clean": clean, "cut": cut})
+
+    def explain(self) -> Explanation:
+        return Explanation(
+            "To find where the picture reaches the answer, one group of tokens was kept from "
+            "attending to another in a few layers at a time, and the answer's probability "
+            "measured.",
+            paper="FG-TRACER (Saporita et al., WACV 2026)",
+            terms=flow_terms(self.flows),
+        )
 
     def summarise(self, run: Run) -> Overview:
         return FlowViews(run, self.flows, self.window).overview()

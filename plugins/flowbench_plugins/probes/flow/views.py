@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 from flowbench import (
     ColouredText,
     Curves,
+    Estimate,
     Overview,
     Piece,
     Record,
     Run,
     Series,
     Table,
+    in_words,
     parse_flow,
     statistics,
     without_reasoning,
@@ -31,6 +33,19 @@ FEWEST_USES, FEWEST_PICTURES = 10, 5
 WORD_TABLES = {"image->text": "Words", "image->last": "Words by image->last"}
 """The flows that words are ranked by, each with its table's title."""
 BY_LABEL = "Words by label"
+CAPTIONS = {
+    "": "A line A->B shows what happens when B cannot attend to A in a window of {window} layers "
+    "around each layer. The deeper the dip, the more the answer needs that flow there.",
+    "Chain of thought": "The same cuts, scored on the reasoning and on the final answer apart.",
+    "Normalisation": "Normalised is the change for the mean token. Unnormalised is that for the "
+    "whole answer, which grows with its length.",
+    "Right and wrong": "The same cuts, on right and on wrong answers apart.",
+    "Windows": "The same cuts, in windows of several sizes.",
+    BY_LABEL: "The same cuts, scored on the words that the task marked, with n counting mentions.",
+}
+"""By figure, in the order in which they stand."""
+PANELS = ("Whole response", "Reasoning", "Final answer", "Right answers", "Wrong answers")
+"""The order of those panels that a sample may lack."""
 Use = tuple[Floats, str]
 """Curves [flows, layers], and the cluster that they are from."""
 
@@ -65,6 +80,28 @@ def tokens_of(pieces: Sequence[str], spans: Sequence[tuple[int, int]]) -> Iterat
     for start, end in spans:
         first, final = np.searchsorted(ends, [start + 1, end]).tolist()
         yield slice(first, final + 1)
+
+
+def _place(panel: tuple[str, str]) -> tuple[int, int, str]:
+    """Where a panel, given as figure and title, stands. It must not depend on the first sample."""
+    figure, title = panel
+    within = PANELS.index(title) if title in PANELS else 0
+    return list(CAPTIONS).index(figure), within, title * (figure == BY_LABEL)
+
+
+@dataclass(frozen=True)
+class _OnDemand(Sequence[Curves]):
+    """A long reply has hundreds of tokens, and a page may show the curves of only a few."""
+
+    length: int
+    make: Callable[[int], Curves]
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = range(self.length)[index]
+        return list(map(self.make, chosen)) if isinstance(chosen, range) else self.make(chosen)
 
 
 @dataclass(frozen=True)
@@ -103,43 +140,66 @@ class FlowViews:
             for label, tokens in marked(record):
                 panels[BY_LABEL, label].append((change(first[..., tokens]), record.group))
 
-        pieces = [self._mean(*key, samples) for key, samples in panels.items()]
-        pieces.sort(key=lambda piece: (piece.figure, piece.figure == BY_LABEL and piece.title))
+        pieces = [self._mean(*key, panels[key]) for key in sorted(panels, key=_place)]
         values: dict[str, Any] = {"delta": {series.name: series.y for series in pieces[0].series}}
         if labelled := [piece for piece in pieces if piece.figure == BY_LABEL]:
             values["by_label"] = {p.title: {s.name: s.y for s in p.series} for p in labelled}
-        return Overview(values, [*pieces, *self._words(by_word)])
+        return Overview(values, [*pieces, *self._words(by_word)], self._result(pieces[0]))
 
     def sample(self, record: Record) -> list[Piece]:
         differences, pieces = self._differences(record)[0], record.found["pieces"]
-        by_token = [change(differences[..., [index]]) for index in range(len(pieces))]
-        sources = [parse_flow(flow).source for flow in self.flows]
-        visual = [index for index, source in enumerate(sources) if source in ("image", "patches")]
+        by_token = change(np.moveaxis(differences, -1, 0)[..., None])
+        visual = self._visual_flows()
         flows, parts = visual or list(range(len(self.flows))), {}
         if final := record.found["final_answer_from"]:
             parts = {
                 "Reasoning": differences[..., :final],
                 "Final answer": differences[..., final:],
             }
+        figure, caption = "Chain of thought", CAPTIONS["Chain of thought"]
+
+        def token_curves(index: int) -> Curves:
+            return self._curves(f"Token {pieces[index].strip()!r}", self._lines(by_token[index]))
+
         return [
             ColouredText(
                 title="Dependence on the picture" if visual else "Dependence on the flows",
-                caption="Each token's largest drop in any window, under "
-                f"{' or '.join(self.flows[i] for i in flows)}. Choose a token to see its curves.",
+                caption="The stronger a token's colour, the more its probability drops when "
+                f"{' or '.join(self.flows[i] for i in flows)} is cut, in the window of layers "
+                "where "
+                "it drops most. A rise counts as 0.",
                 tokens=pieces,
-                values=[max(0.0, -curves[flows].min()) for curves in by_token],
+                values=np.maximum(-by_token[:, flows].min(axis=(1, 2)), 0).tolist(),
                 unit="drop in probability (%)",
-                curves=[
-                    self._curves(f"Token {piece.strip()!r}", self._lines(curves))
-                    for piece, curves in zip(pieces, by_token, strict=True)
-                ],
+                curves=_OnDemand(len(pieces), token_curves),
             ),
-            self._curves("Whole answer", self._lines(change(differences))),
+            self._curves("Whole answer", self._lines(change(differences)), caption=self._caption()),
             *(
-                self._curves(title, self._lines(change(part)), figure="Chain of thought")
+                self._curves(title, self._lines(change(part)), figure=figure, caption=caption)
                 for title, part in parts.items()
             ),
         ]
+
+    def _visual_flows(self) -> list[int]:
+        """The indices of the flows that start in the picture."""
+        sources = [parse_flow(flow).source for flow in self.flows]
+        return [index for index, source in enumerate(sources) if source in ("image", "patches")]
+
+    def _result(self, overall: Curves) -> str:
+        """The lowest point of the flows from the picture or, if there are none, of all flows."""
+        lines = [overall.series[index] for index in self._visual_flows()] or overall.series
+        line = min(lines, key=lambda line: min(line.y))
+        layer = int(np.argmin(line.y))
+        ends = (line.low[layer], line.high[layer]) if line.low and line.high else ()
+        lowest = in_words(Estimate(line.y[layer], *ends), self.run.probed, "%")
+        flows = "the flows from the picture" if self._visual_flows() else "these flows"
+        return (
+            f"Of {flows}, the answer needs {line.name} around layer {layer} most: cutting it "
+            f"changes the probability by {lowest}."
+        )
+
+    def _caption(self, figure: str = "") -> str:
+        return CAPTIONS[figure].format(window=self.windows[0])
 
     def _differences(self, record: Record) -> NDArray[Any]:
         """[windows, flows, layers, tokens]"""
@@ -155,9 +215,7 @@ class FlowViews:
             Series.of(flow, statistics.means(curves[:, index], groups), floor=-100)
             for index, flow in enumerate(self.flows)
         ]
-        has_bands = any(line.low for line in series)
-        count = f"n = {len(samples)}{' mentions' * (figure == BY_LABEL)}"
-        caption = f"{count}{'; bands are 95% intervals' if has_bands else ''}."
+        caption = f"{self._caption(figure)} n = {len(samples)}."
         caption += own_sources_note(self.run.probed[0])
         return self._curves(title, series, figure=figure, caption=caption, headline=not figure)
 
@@ -177,9 +235,13 @@ class FlowViews:
             if flow in self.flows and len(curves) > 1
         ]
         listed = dict.fromkeys(str(row[0]) for table in tables for row in table.rows)
+        figure = {
+            "figure": "Word curves",
+            "caption": "The same cuts, scored on one word. These curves are clipped: where a cut "
+            "made a use of the word likelier, that use counts as 0.",
+        }
         lines = [
-            self._curves(f"Word {word!r}", self._lines(curves[word]), figure="Word curves")
-            for word in listed
+            self._curves(f"Word {word!r}", self._lines(curves[word]), **figure) for word in listed
         ]
         return [*tables, *lines]
 
@@ -193,7 +255,8 @@ class FlowViews:
         return Table(
             title=WORD_TABLES[flow],
             caption=f"The largest and smallest drops under {flow}, among the most frequent tenth "
-            f"of the words. Each has at least {FEWEST_USES} uses, on {FEWEST_PICTURES} pictures.",
+            f"of the words. Each has at least {FEWEST_USES} uses, on {FEWEST_PICTURES} pictures. "
+            "A rise counts as 0.",
             columns=["word", "count", "drop (%)", "needs the picture"],
             rows=[[w, len(uses[w]), drops[w], end] for end, own in ends.items() for w in own],
             headline=True,
@@ -208,6 +271,7 @@ class FlowViews:
             series=series,
             x_label="Layer",
             y_label=Y_LABEL,
+            y_most=100,
             marks=list(linear or facts.cross_layers) if facts else [],
             marks_label="linear-attention layer" if linear else "cross-attention layer",
             **more,

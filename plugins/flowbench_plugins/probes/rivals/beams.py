@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pydantic import Field
 
 import flowbench
-from flowbench import Finding, Sample
+from flowbench import Explanation, Finding, Sample
 from flowbench_plugins.probes.rivals.method import Rival
 
 
@@ -23,3 +23,9 @@ class Beams(Rival):
 
     def run(self, trace: flowbench.Trace) -> Finding:
         return Finding(answer=trace.decoded(num_beams=self.beams))
+
+    def explain(self) -> Explanation:
+        return Explanation(
+            f"The model answered again by beam search, which keeps the {self.beams} likeliest "
+            "replies at each step."
+        )

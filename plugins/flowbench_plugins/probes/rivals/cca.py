@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 import flowbench
 from flowbench import (
     Capability,
+    Explanation,
     Finding,
     NotApplicable,
     Overlay,
@@ -50,10 +51,20 @@ class Cca(Rival):
         arrays = {"patches": trace.patches.table(), "rings": ranks}
         return Finding(arrays=arrays, answer=trace.with_ranks(ranks))
 
+    def explain(self) -> Explanation:
+        control = "" if self.trained else "; it was not trained so, and this is only a control"
+        return Explanation(
+            "The model answered again with its patches ordered in rings, from the picture's edge "
+            f"inwards{control}.",
+            paper="Concentric Causal Attention (Xing et al., NeurIPS 2024)",
+        )
+
     def view(self, run: Run, record: Record) -> Sequence[Piece]:
         arrays = run.arrays(record)
         shadings = [Shading("ring", arrays["rings"].tolist())]
-        return [Overlay(title="Rings", patches=arrays["patches"].tolist(), shadings=shadings)]
+        caption = "Each patch's ring, from 0 at the edge. It sees its own and those outside it."
+        patches = arrays["patches"].tolist()
+        return [Overlay(title="Rings", caption=caption, patches=patches, shadings=shadings)]
 
 
 def rings(patches: Patches) -> NDArray[Any]:

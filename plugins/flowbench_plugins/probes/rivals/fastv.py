@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 import flowbench
-from flowbench import Capability, Drop, Finding, Overlay, Piece, Record, Run, Shading
+from flowbench import Capability, Drop, Explanation, Finding, Overlay, Piece, Record, Run, Shading
 from flowbench_plugins.probes.options import check_below
 from flowbench_plugins.probes.rivals.method import Rival, require_picture
 
@@ -35,10 +35,19 @@ class FastV(Rival):
         arrays = {"patches": trace.patches.table(), "attention": attention, "dropped": dropped}
         return Finding({"n_dropped": count}, arrays, answer=pruned if count else trace)
 
+    def explain(self) -> Explanation:
+        return Explanation(
+            f"The model answered again without the {self.ratio:.0%} of the patches that get the "
+            f"least attention, from layer {self.layer} on.",
+            paper="FastV (Chen et al., ECCV 2024)",
+        )
+
     def view(self, run: Run, record: Record) -> Sequence[Piece]:
         arrays = run.arrays(record)
         shadings = [
             Shading("dropped", chosen=arrays["dropped"].tolist(), hide=True),
             Shading(f"attention in layer {self.layer - 1}", arrays["attention"].tolist()),
         ]
-        return [Overlay(title="Patches", patches=arrays["patches"].tolist(), shadings=shadings)]
+        caption = "The patches that were dropped, and the attention that they were ranked by."
+        patches = arrays["patches"].tolist()
+        return [Overlay(title="Patches", caption=caption, patches=patches, shadings=shadings)]

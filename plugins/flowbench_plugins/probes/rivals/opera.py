@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 import flowbench
-from flowbench import BeamSearch, Capability, Ending, Finding, Offers, Sample
+from flowbench import BeamSearch, Capability, Ending, Explanation, Finding, Offers, Sample
 from flowbench_plugins.probes.rivals.method import Rival, require_picture
 
 WARM_UP = 10
@@ -41,6 +41,13 @@ class Opera(Rival):
     def run(self, trace: flowbench.Trace) -> Finding:
         require_picture(trace)
         return Finding(answer=trace.searched(lambda ending: OperaSearch(ending, self, trace)))
+
+    def explain(self) -> Explanation:
+        return Explanation(
+            "The model answered again by a beam search that shuns replies whose attention gathers "
+            "on one of their own tokens.",
+            paper="OPERA (Huang et al., CVPR 2024)",
+        )
 
 
 class _Step(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 import flowbench
-from flowbench import Finding, Reweigh, Sample
+from flowbench import Explanation, Finding, Reweigh, Sample
 from flowbench_plugins.probes.options import check_below
 from flowbench_plugins.probes.rivals.method import Rival, require_picture
 
@@ -41,6 +41,13 @@ class Pai(Rival):
         if self.gamma == 1:
             return Finding(answer=amplified)
         return Finding(answer=amplified.contrast(trace.blind(), self.gamma - 1, CUTOFF))
+
+    def explain(self) -> Explanation:
+        contrast = ", favouring tokens that are likelier with it than without" * (self.gamma > 1)
+        return Explanation(
+            f"The model answered again with more attention on the picture{contrast}.",
+            paper="PAI (Liu et al., ECCV 2024)",
+        )
 
     def _amplify(self, scores: Any) -> Any:
         return scores + self.alpha * scores.abs()

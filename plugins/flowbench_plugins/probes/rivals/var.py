@@ -12,6 +12,7 @@ import flowbench
 from flowbench import (
     At,
     Capability,
+    Explanation,
     Finding,
     NotApplicable,
     Overlay,
@@ -74,10 +75,20 @@ class Var(Rival):
         arrays = {"patches": trace.patches.table(), "sinks": visual.mean(axis=0, dtype=np.float32)}
         return Finding(values, arrays, answer=edited)
 
+    def explain(self) -> Explanation:
+        return Explanation(
+            f"The model answered again with {self.strength:.0%} of the attention on sink tokens "
+            "moved to the other patches.",
+            paper="Visual Attention Redistribution (Kang et al., ICLR 2025)",
+            terms={"sink": "a token with a huge value in a few dimensions, which draws attention"},
+        )
+
     def view(self, run: Run, record: Record) -> Sequence[Piece]:
         arrays = run.arrays(record)
         shadings = [Shading("share of the layers in which it is a sink", arrays["sinks"].tolist())]
-        return [Overlay(title="Sinks", patches=arrays["patches"].tolist(), shadings=shadings)]
+        caption = "The brighter a patch, the more layers take attention away from it."
+        patches = arrays["patches"].tolist()
+        return [Overlay(title="Sinks", caption=caption, patches=patches, shadings=shadings)]
 
     def _edits(self, trace: flowbench.Trace, sinks: Flags) -> Iterator[Reweigh]:
         """`sinks` is [layers, prompt]. Layers that have the same ones share an edit."""

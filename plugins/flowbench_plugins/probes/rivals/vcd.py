@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 import flowbench
-from flowbench import Finding, Sample, UsageError
+from flowbench import Explanation, Finding, Sample, UsageError
 from flowbench_plugins.probes.rivals.method import Rival, require_picture
 
 Floats = NDArray[np.float32]
@@ -39,6 +39,13 @@ class Vcd(Rival):
         if self.sample and not trace.sample.decoding.temperature:
             trace = trace.decoded(temperature=1.0)
         return Finding(answer=trace.contrast(noised, strength=self.a, cutoff=self.b))
+
+    def explain(self) -> Explanation:
+        return Explanation(
+            "The model answered again, favouring tokens that are likelier with the picture than "
+            "with a noised copy of it.",
+            paper="Visual Contrastive Decoding (Leng et al., CVPR 2024)",
+        )
 
 
 def diffuse(pixels: Floats, step: int, random: np.random.Generator) -> NDArray[Any]:

@@ -11,6 +11,7 @@ from pydantic import NonNegativeInt, PositiveInt
 import flowbench
 from flowbench import (
     Box,
+    Explanation,
     Finding,
     Media,
     NotApplicable,
@@ -70,13 +71,25 @@ class ViCrop(Rival):
         }
         return Finding({"box": list(box)}, arrays, answer=both)
 
+    def explain(self) -> Explanation:
+        return Explanation(
+            "The model answered again with a second picture: a crop of the place to which the "
+            "question draws its attention.",
+            paper="ViCrop (Zhang et al., ICLR 2025)",
+            terms={
+                "relative attention": "attention under the question, over that under a generic one"
+            },
+        )
+
     def view(self, run: Run, record: Record) -> Sequence[Piece]:
         arrays = run.arrays(record)
         shadings = [
             Shading("relative attention", arrays["relative"].tolist()),
             Shading("crop", chosen=np.flatnonzero(arrays["crop"]).tolist()),
         ]
-        return [Overlay(title="Crop", patches=arrays["patches"].tolist(), shadings=shadings)]
+        caption = "Where the question draws attention, and the patches in the crop around that."
+        patches = arrays["patches"].tolist()
+        return [Overlay(title="Crop", caption=caption, patches=patches, shadings=shadings)]
 
     def _attention(self, trace: flowbench.Trace) -> NDArray[Any]:
         """[patches]: the last row's attention in the chosen layer, or the nearest with patches."""
