@@ -1,7 +1,10 @@
 """Samples and files that several test modules use."""
 
+import base64
 import json
+import re
 import sys
+import zlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -76,6 +79,12 @@ def write_video(file, frames, fps=10, rotation=0):
         content[start : start + 20] = b"".join(n.to_bytes(4, "big", signed=True) for n in turn)
         file.write_bytes(content)
     return file
+
+
+def with_views(page):
+    """A report's HTML, followed by the samples' views that it holds compressed."""
+    stored = map(base64.b64decode, re.findall(r'id="store-\d+">([^<]*)', page))
+    return page + "".join(zlib.decompress(s).decode() for s in stored if s[:2] != b"\xff\xd8")
 
 
 def slack(family):

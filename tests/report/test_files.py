@@ -1,11 +1,8 @@
 """Nothing of the user's is lost, and one fault costs one piece."""
 
-import base64
 import json
 import math
-import re
 import shutil
-import zlib
 
 import pytest
 
@@ -14,7 +11,7 @@ from flowbench.report.page import render_page
 from flowbench.report.paths import without_folders
 from flowbench.report.terminal import show_run
 from made_runs import asked, made_run
-from support import ROOT
+from support import ROOT, with_views
 
 
 @pytest.fixture
@@ -102,9 +99,7 @@ def test_the_page_holds_no_absolute_local_path(tmp_path):
         command=f"flowbench eval --data '{home}/q.jsonl' -P 'vectors=\"{home}/v.pt\"'",
     )
     (run.folder / "summary.json").write_text("{")
-    page = render_page([run])
-    for stored in map(base64.b64decode, re.findall(r'id="store-\d+">([^<]*)', page)):
-        page += "" if stored.startswith(b"\xff\xd8") else zlib.decompress(stored).decode()
+    page = with_views(render_page([run]))
     assert "…/x.pt" in page and "secret" not in page and tmp_path.name not in page
     assert all(json.dumps(f"…/{name}")[1:-1] in page for name in ("q.jsonl", "1.png", "model"))
 

@@ -14,7 +14,7 @@ from flowbench.engine.decoder import Decoder
 from flowbench.runner.folder import open_folder
 from flowbench.runner.pool import LocalPool
 from flowbench_plugins.probes import Aif
-from support import ROOT, questions, write_lines
+from support import ROOT, questions, with_views, write_lines
 
 
 def test_the_folder_holds_what_the_contract_says(evaluate):
@@ -204,9 +204,8 @@ def test_a_folder_of_format_1_opens_whole_and_a_newer_one_is_refused(cli, tmp_pa
     )
     assert len(run.samples[0].probe["masked"]) == 57 and run.samples[0].baseline.score == 1
     assert run.arrays(run.samples[0])["patches"].shape == (64, 8)
-    assert (
-        cli("report", folder)[0] == 0
-        and "Mask and attention" in (folder / "report.html").read_text()
+    assert cli("report", folder)[0] == 0 and "Mask and attention" in with_views(
+        (folder / "report.html").read_text()
     )
     (folder / "run.json").write_text('{"format_version": 2}')
     with pytest.raises(FlowbenchError, match=r"format version 2.*Upgrade"):

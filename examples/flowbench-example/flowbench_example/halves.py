@@ -21,10 +21,7 @@ class Halves(Probe):
         return Finding(arrays=arrays, conditions=conditions)
 
     def explain(self) -> Explanation:
-        return Explanation(
-            "The model answered again with each half of the picture hidden from the text.",
-            terms={"without left": "the left half is hidden", "without right": "the right one is"},
-        )
+        return Explanation("The model answered again with each half of the picture hidden.")
 
     def view(self, run: Run, record: Record) -> list[Piece]:
         arrays = run.arrays(record)
