@@ -9,6 +9,8 @@ PARTS = (
     "flow",
     "widths",
     "aif",
+    "ask",
+    "waits",
     "study",
     "lmms",
     "decoding",
@@ -32,6 +34,8 @@ def main():
         "parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; default: all"
     )
     parser.add_argument("--pope", type=Path, help="POPE's folder; default: the hub")
+    parser.add_argument("--llama", type=Path, help="a folder of llama.cpp's, as a peer on POPE")
+    parser.add_argument("--probes", help="for waits, with commas between; default: all")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--device")
     parser.add_argument("--dtype")

@@ -1,7 +1,13 @@
 """AIF on POPE, through the runner's worker: pictures read, replies scored, previews made."""
 
+from contextlib import ExitStack
+from functools import partial
+
+import numpy as np
+
 from benchmarks import subjects
-from benchmarks.flow import without_onednn
+from benchmarks.limits import counted_arithmetic, with_limit
+from benchmarks.pope_peers import cached_stock, llama_server
 from benchmarks.timing import Side, race
 from flowbench.results.records import Settings
 from flowbench.runner.job import Job
@@ -20,28 +26,36 @@ def plain_replies(model, probe, samples):
     return [(record.baseline or record).prediction for record in records]
 
 
-def tables(options):
-    model, samples = subjects.smolvlm(options, subjects.UNTILED), subjects.pope(options, 54)
-    plain_replies(model, Aif(), samples[:1])
+def beside_peers(options, name, settings, samples):
+    model = subjects.smolvlm(options, settings)
+    with counted_arithmetic() as counts:
+        plain_replies(model, Aif(), samples)
 
     def stock():
-        return [model.spell(Literal(model, sample).generate(8)).strip() for sample in samples[::18]]
+        return [model.spell(Literal(model, sample).generate(8)).strip() for sample in samples[:1]]
 
-    def ours():
-        return plain_replies(model, Aif(), samples)
+    def agree(ours, alone, cached, *of_llama):
+        """llama.cpp cuts a picture into other tiles, so only most of its replies are the same."""
+        shares = [np.mean([a == b for a, b in zip(ours, own, strict=True)]) for own in of_llama]
+        return ours[:1] == alone and ours == cached and min(shares, default=1) > 0.6
 
     sides = [
-        Side("flowbench, AIF and baseline", ours),
-        Side("stock generate, no AIF", stock, 18),
-        Side("flowbench on torch's default kernels", without_onednn(model, ours)),
+        Side("flowbench, AIF and baseline", lambda: plain_replies(model, Aif(), samples)),
+        Side("stock generate, no AIF", stock, len(samples)),
+        Side("stock, prefix cached and questions batched", lambda: cached_stock(model, samples)),
     ]
-    yield race(
-        "POPE, 54 questions on 3 pictures, untiled",
-        sides,
-        options.repeats,
-        lambda a, b, c: a[::18] == b and a == c,
-    )
+    with ExitStack() as servers:
+        for kind in ("f32", "q8_0") if options.llama and not settings else ():
+            ask = servers.enter_context(llama_server(options.llama, kind))
+            sides.append(Side(f"llama.cpp, {kind}", partial(ask, samples)))
+        table = race(f"POPE, 54 questions on 3 pictures, {name}", sides, options.repeats, agree)
+    return with_limit(table, sum(counts), model) if counts else table
 
+
+def tables(options):
+    samples = subjects.pope(options, 54)
+    yield beside_peers(options, "default tiles", {}, samples)
+    yield beside_peers(options, "untiled", subjects.UNTILED, samples)
     for name, settings, chosen in (
         ("untiled", subjects.UNTILED, samples[::18]),
         ("5 tiles", subjects.TILED, samples[:1]),

@@ -1,20 +1,14 @@
 """A patching sweep beside vlmprobe and nnsight, and all heads beside a pass a head."""
 
-import json
-import os
-import subprocess
-import sys
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
-import torch
 
 from benchmarks import subjects
 from benchmarks.flow import read_prompt, without_onednn
 from benchmarks.timing import Side, race
+from benchmarks.vlmprobe_client import vlmprobe
 from flowbench import At
 from flowbench.engine.onednn import OneDnnLinear
 from flowbench.testing import Literal
@@ -23,8 +17,6 @@ from flowbench_plugins.probes.causal.counterfactuals import counterfactual_of, f
 from flowbench_tasks import Pairs
 
 GROUPS = ("image", "question", "last")
-VLMPROBE = Path(sys.prefix, "vlmprobe")
-"""Where `make bench` puts it, with the older transformers that it needs."""
 
 
 def tables(options):
@@ -32,7 +24,7 @@ def tables(options):
     [trace] = model.trace([next(Pairs().samples(None))])
     other, _ = counterfactual_of(trace)
     fork = fork_of(trace, other)
-    with vlmprobe(trace, other, fork) as theirs:
+    with patched_by_vlmprobe(trace, other, fork) as theirs:
         yield sweep("SmolVLM-256M", trace, other, fork, options.repeats, theirs)
         yield whole_probe(trace, options.repeats, theirs)
     yield heads("SmolVLM-256M", trace, options.repeats)
@@ -117,33 +109,13 @@ def close(model, ours, theirs):
 
 
 @contextmanager
-def vlmprobe(trace, other, fork):
+def patched_by_vlmprobe(trace, other, fork):
     """A function from a group's name and some layers to the logit differences that it finds."""
-    if not VLMPROBE.is_dir():
-        sys.exit("vlmprobe is not installed. `make bench` gives it an environment of its own.")
-    decoder = trace.model.decoder
-    job = {
-        "model": trace.model.checkpoint.source,
-        "device": str(decoder.device),
-        "inputs": [decoder.to_device(one.scene.encoding.inputs) for one in (trace, other)],
-        "tokens": [fork.tokens[0], fork.contrast],
-    }
 
     def patch(name, layers, with_tower=False):
         positions = trace.group(name).positions.tolist() or [len(trace) - 1]
-        call = {"layers": layers, "positions": positions, "with_tower": with_tower}
-        print(json.dumps(call), file=server.stdin, flush=True)
-        return json.loads(server.stdout.readline())
+        return call(layers=layers, positions=positions, with_tower=with_tower)
 
-    with TemporaryDirectory() as folder:
-        torch.save(job, file := Path(folder, "job.pt"))
-        with subprocess.Popen(
-            [sys.executable, "-P", Path(__file__).with_name("vlmprobe_server.py"), file],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            env=os.environ | {"PYTHONPATH": str(VLMPROBE)},
-        ) as server:
-            if server.stdout.readline() != "ready\n":
-                sys.exit("vlmprobe did not start.")
-            yield patch
+    inputs = [one.scene.encoding.inputs for one in (trace, other)]
+    with vlmprobe(trace.model, inputs, [fork.tokens[0], fork.contrast]) as call:
+        yield patch

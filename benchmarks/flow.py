@@ -1,21 +1,25 @@
 """A whole flow sweep: four flows, a window at every layer. No side pays for the vision tower."""
 
+import json
 import re
-import time
 from collections import Counter
 from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
 
 from benchmarks import subjects
+from benchmarks.limits import seconds_of, with_limit
 from benchmarks.timing import Side, race
-from flowbench import Cut, Table
+from flowbench import Cut, Media, Sample, Table, load_run
 from flowbench.engine.branch import Branch
 from flowbench.engine.onednn import OneDnnLinear
 from flowbench.engine.prefill import prefill
 from flowbench.testing import Literal
+from flowbench_tasks.demo import PHOTOS
 
 FLOWS = [("image", "text"), ("image", "last"), ("text", "last"), ("last", "last")]
 
@@ -24,6 +28,7 @@ def tables(options):
     model = subjects.smolvlm(options, subjects.TILED)
     [trace] = model.trace([subjects.CAT])
     yield sweep("SmolVLM-256M", trace, 16, 9, options.repeats)
+    yield as_a_command(model, options.repeats)
     yield profile(trace)
     yield sweep("SmolVLM-256M", trace, 100, 9, options.repeats, peers=False)
 
@@ -78,12 +83,64 @@ def sweep(name, trace, length, k, repeats, peers=True, stock=None):
     if peers and isinstance(model.decoder.products, OneDnnLinear):
         sides.append(Side("flowbench on torch's default kernels", without_onednn(model, ours)))
     table = race(f"Flow sweep, {name}: {len(trace)} + {length} tokens", sides, repeats, agree)
-    work, rate = arithmetic(trace, length, windows), multiply_rate(model)
-    limit = [f"the limit: {work / 1e9:.0f} GFLOP at {rate / 1e9:.0f} GFLOP/s", work / rate]
-    table.rows.append(
-        [*limit, f"flowbench takes {table.rows[0][1] * rate / work:.2f} times it", ""]
-    )
-    return table
+    return with_limit(table, arithmetic(trace, length, windows), model)
+
+
+def as_a_command(model, repeats):
+    """A sample's time in `eval --plugin flow`, less that in `--plugin baseline`, on other photos.
+
+    The vision tower's time, which is the same in both but for its noise, is left out.
+    """
+    from benchmarks.nnsight_flow import Sweep
+
+    files = [PHOTOS / f"{name}.jpg" for name in ("coffee", "rocket", "astronaut")]
+    prompt = "Describe the image in detail."
+    [trace] = model.trace([Sample("", (Media.picture(files[0]),), prompt, max_new_tokens=16)])
+    tokens, windows = trace.reply.tokens, windows_of(model.depth, 9)
+    literal, nnsight = Literal(model, trace.sample), Sweep(model, trace, tokens)
+    literal.logits()
+
+    def a_samples_seconds(plugin):
+        with TemporaryDirectory() as folder:
+            rows = [
+                json.dumps({"image": str(file), "question": asked})
+                for file in files
+                for asked in (prompt, "Describe the scene in detail.")
+            ]
+            Path(folder, "rows.jsonl").write_text("\n".join(rows))
+            seconds_of(
+                *("-m", "flowbench", "eval", "--plugin", plugin, "--model", subjects.SMOLVLM),
+                *(
+                    "--task",
+                    "custom",
+                    "--data",
+                    Path(folder, "rows.jsonl"),
+                    "-T",
+                    "max_new_tokens=16",
+                ),
+                *("-M", f"size={json.dumps(subjects.TILED['size'])}", "--out", Path(folder, "run")),
+            )
+            run = load_run(Path(folder, "run"))
+            if plugin == "flow" and {len(r.found["tokens"]) for r in run.samples} != {16}:
+                raise SystemExit("A reply is shorter than the 16 tokens of the other sides.")
+            return sum(run.summary.seconds.values()) - run.summary.seconds["vision"]
+
+    cut = edits_of(trace, windows)[40]
+    sides = [
+        Side(
+            "flowbench eval",
+            lambda: a_samples_seconds("flow") - a_samples_seconds("baseline"),
+            times_itself=True,
+        ),
+        Side(
+            "the definition", lambda: [literal.logits(tokens[:8], cut) for _ in range(2)], 60 * 16
+        ),
+        Side("nnsight, fastest exact form", lambda: nnsight.fastest(FLOWS, windows)),
+    ]
+    title = f"The sweep through the command line: {len(trace)} + 16 tokens"
+    caption = "nnsight's time includes its clean pass. The table above checks that they agree."
+    table = race(title, sides, repeats, None, caption)
+    return with_limit(table, arithmetic(trace, 16, windows, with_prompt=False), model)
 
 
 def profile(trace):
@@ -93,7 +150,7 @@ def profile(trace):
         read_prompt(trace).logprobs_under([[], *edits], subjects.answer(trace, 16))
     kinds = {
         "linear|mm$": "matrix products",
-        "attention": "attention",
+        "attention|exp2|amax": "attention, but for oneDNN's products",
         "log_softmax": "output softmax",
     }
     for event in profiler.key_averages():
@@ -120,7 +177,7 @@ def read_prompt(trace):
     return replace(trace, prefill=whole)
 
 
-def arithmetic(trace, length, windows):
+def arithmetic(trace, length, windows, with_prompt=True):
     """The operations of the clean pass, and of each distinct row in the layers that cuts reach."""
     decoder, keys = trace.model.decoder, len(trace) + length / 2
     weights = sum(weight.numel() for weight in decoder.layers[0].parameters())
@@ -131,19 +188,5 @@ def arithmetic(trace, length, windows):
     )
     rows = 4 * length + (len(trace) - trace.scene.length + length - 1)
     replayed = states * rows * (2 * weights + 4 * keys * hidden)
-    clean = decoder.depth * (len(trace) + length) * (2 * weights + 2 * keys * hidden)
+    clean = decoder.depth * (len(trace) * with_prompt + length) * (2 * weights + 2 * keys * hidden)
     return clean + replayed + (4 * len(windows) + 1) * length * 2 * decoder.head.weight.numel()
-
-
-@torch.no_grad()
-def multiply_rate(model):
-    """The best of many tries at one of the model's own large products, with either kernel."""
-    layer, best = model.decoder.layers[0].mlp.up_proj, 0
-    rows = torch.randn(1536, layer.in_features).to(layer.weight.device, model.decoder.dtype)
-    for kernels in (nullcontext(), model.decoder.products):
-        for _ in range(30 if layer.in_features < 1000 else 3):
-            start = time.perf_counter()
-            with kernels:
-                layer(rows)[0, 0].item()
-            best = max(best, 2 * len(rows) * layer.weight.numel() / (time.perf_counter() - start))
-    return best

@@ -1,4 +1,4 @@
-"""Time and peak memory at ten times the answer, the prompt and the samples."""
+"""Time and peak memory at ten times the answer, the prompt, the samples and the frames."""
 
 import time
 from dataclasses import replace
@@ -8,7 +8,7 @@ from benchmarks.aif import plain_replies
 from benchmarks.flow import edits_of, windows_of
 from benchmarks.timing import in_a_new_process
 from flowbench import Table
-from flowbench_plugins.probes import Aif
+from flowbench_plugins.probes import Aif, Knockout
 
 
 def tables(options):
@@ -18,6 +18,8 @@ def tables(options):
         "flow, 10 tokens on ten times the prompt": (sweep, 10, 41),
         "AIF, 36 questions": (pope, 36),
         "AIF, 360 questions": (pope, 360),
+        "knockout, 3 frames": (video, 3),
+        "knockout, 30 frames": (video, 30),
     }
     rows = []
     for name, (function, *arguments) in cases.items():
@@ -38,7 +40,15 @@ def sweep(options, length, sentences):
 
 
 def pope(options, count):
-    samples = subjects.pope(options, count, "aokvqa" if options.pope else "coco")
+    samples = subjects.pope(options, count, subjects.many_pictures(options))
     model, start = subjects.smolvlm(options, subjects.UNTILED), time.perf_counter()
     plain_replies(model, Aif(), samples)
     return time.perf_counter() - start, len({sample.media for sample in samples})
+
+
+def video(options, n_frames):
+    model, sample = subjects.smolvlm(options, {}, subjects.SMOLVLM2), subjects.turning_cat(n_frames)
+    start = time.perf_counter()
+    [trace] = model.trace([sample])
+    model.replies(list(Knockout().run(trace).conditions.values()))
+    return time.perf_counter() - start, len(trace)

@@ -5,23 +5,13 @@ import numpy as np
 from benchmarks import subjects
 from benchmarks.flow import read_prompt
 from benchmarks.timing import Side, race
-from flowbench import Clip, Media, Region, Sample
+from benchmarks.vlmprobe_client import vlmprobe
 from flowbench.testing import Literal
 from flowbench_plugins.probes import Ablation, Knockout
 
 
 def tables(options):
-    model = subjects.smolvlm(options, {}, "HuggingFaceTB/SmolVLM2-256M-Video-Instruct")
-    cat = subjects.CAT.media[0].load().frames[0]
-    clip = Clip(tuple(cat.rotate(n) for n in range(8)), tuple(map(float, range(8))))
-    sample = Sample(
-        "cat",
-        (Media("turning cat", lambda: clip, is_video=True),),
-        "Which animal is it?",
-        references=("Cat",),
-        regions=tuple(Region((135, 85, 300, 200), frame=n) for n in range(8)),
-        max_new_tokens=1,
-    )
+    model, sample = subjects.smolvlm(options, {}, subjects.SMOLVLM2), subjects.turning_cat(8)
     ablation, towers = Ablation(), []
     ablation.prepare(model, [sample], 0)
     with model.module.model.vision_model.register_forward_hook(lambda *_: towers.append(1)):
@@ -43,18 +33,25 @@ def tables(options):
             float(np.exp(literal.logprobs(tokens, conditions[name].edit).sum())) for name in picked
         ]
 
+    def in_vlmprobe():
+        cuts = (conditions[name].edit[0] for name in picked)
+        return [theirs(layers=list(c.layers), keys=c.source.positions.tolist())[0] for c in cuts]
+
     sides = [
         Side("flowbench", ours),
         Side("a whole pass a condition", whole, len(conditions) / len(picked)),
+        Side("vlmprobe", in_vlmprobe, len(conditions) / len(picked)),
     ]
     caption = (
         f"For {total} knockout and ablation conditions, runs of the vision tower: {len(towers)}."
     )
     title = f"Knockout, {len(conditions)} conditions on {len(trace)} tokens"
-    yield race(
-        title,
-        sides,
-        options.repeats,
-        lambda a, b: np.allclose(a, b, atol=1e-3 if model.dtype == "float32" else 0.1),
-        caption,
-    )
+    tolerance = 1e-3 if model.dtype == "float32" else 0.1
+    with vlmprobe(model, [trace.scene.encoding.inputs], tokens, "eager") as theirs:
+        yield race(
+            title,
+            sides,
+            options.repeats,
+            lambda first, *others: np.allclose(first, others, atol=tolerance),
+            caption,
+        )

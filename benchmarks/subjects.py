@@ -6,13 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import flowbench
-from flowbench import Media, Sample
+from flowbench import Clip, Media, Region, Sample
 from flowbench.host.registry import registry
 from flowbench.model.checkpoint import Checkpoint
 from flowbench_tasks import Pope
 from flowbench_tasks.demo import PHOTOS
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+SMOLVLM2 = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 UNTILED, TILED = {"do_image_splitting": False}, {"size": {"longest_edge": 1024}}
 CAT = Sample("cat", (Media.picture(PHOTOS / "cat.jpg"),), "Describe the image in one sentence.")
 STORY = "In this image a tabby cat with green eyes looks past the camera at something far away. "
@@ -63,6 +64,24 @@ def pope(options, count, variant="coco"):
     """The questions of the first pictures."""
     samples = [replace(s, max_new_tokens=8) for s in Pope(variant=variant).samples(options.pope)]
     return sorted(samples, key=lambda sample: sample.media[0].key)[:count]
+
+
+def turning_cat(n_frames):
+    cat, numbers = CAT.media[0].load().frames[0], range(n_frames)
+    clip = Clip(tuple(cat.rotate(n) for n in numbers), tuple(map(float, numbers)))
+    return Sample(
+        "cat",
+        (Media("turning cat", lambda: clip, is_video=True),),
+        "Which animal is it?",
+        references=("Cat",),
+        regions=tuple(Region((135, 85, 300, 200), frame=n) for n in numbers),
+        max_new_tokens=1,
+    )
+
+
+def many_pictures(options):
+    """The variant of POPE for a long job. A small local copy has most pictures in A-OKVQA's."""
+    return "aokvqa" if options.pope else "coco"
 
 
 def tiny_models():

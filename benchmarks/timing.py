@@ -18,6 +18,8 @@ class Side:
     run: Callable
     scale: float = 1
     """How many times over `run` would have to go to do the whole job."""
+    times_itself: bool = False
+    """Whether `run` returns the seconds that count."""
     seconds: list = field(default_factory=list)
     output: object = None
 
@@ -32,8 +34,9 @@ def race(title, sides, repeats, agree, caption=""):
             side.output = side.run()
             if torch.cuda.is_available():
                 torch.cuda.synchronize()
-            side.seconds.append((time.perf_counter() - start) * side.scale)
-    if not agree(*(side.output for side in sides)):
+            seconds = side.output if side.times_itself else time.perf_counter() - start
+            side.seconds.append(seconds * side.scale)
+    if agree and not agree(*(side.output for side in sides)):
         sys.exit(f"{title}: the outputs disagree: {[side.output for side in sides]}")
     rows = []
     for side in sides:

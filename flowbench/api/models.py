@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from flowbench.errors import UsageError
 from flowbench.host.registry import Registry, registry
 from flowbench.host.weights import note_as_loaded, revision_of
+from flowbench.model import startup
 from flowbench.model.checkpoint import DEFAULT_MODEL, Checkpoint
 
 if TYPE_CHECKING:
@@ -43,10 +44,7 @@ def load_model(
         raise UsageError("A processor goes with a loaded model. A checkpoint brings its own.")
     checkpoint = plugins.checkpoint(str(model), options)
     _ = checkpoint.revision  # hashed now, since the folder may be saved over while the model lives
-
-    from flowbench.model.loading import load_checkpoint
-
-    loaded = load_checkpoint(checkpoint, dtype, device, memory)
+    loaded = startup.load(checkpoint, dtype, device, memory)
     note_as_loaded(loaded)
     return loaded
 

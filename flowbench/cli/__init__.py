@@ -1,5 +1,7 @@
 """The command line."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -17,6 +19,8 @@ class _Terminated(KeyboardInterrupt):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # the process ends with this call, and a last collection takes a second
+        atexit.register(gc.freeze)
     arguments = vars(build_parser().parse_args(argv))
     debug = arguments.pop("debug")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a reply may hold what the terminal cannot show

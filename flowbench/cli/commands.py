@@ -10,6 +10,7 @@ from typing import Any
 from flowbench.errors import FlowbenchError, UsageError
 from flowbench.host.registry import registry
 from flowbench.inputs.options import options_by_owner, parse_options, parse_sweeps
+from flowbench.model import startup
 from flowbench.report import terminal
 from flowbench.report.cells import printable
 from flowbench.results.run import Run
@@ -99,11 +100,10 @@ def compare(runs: list[Path], format: str, metric: list[str], load: list[Path]) 
 def check(model: str, model_options: list[str], dtype: str | None, **arguments: Any) -> int:
     options = parse_options(model_options)
     checkpoint = registry(*arguments["load"]).checkpoint(model, options)
+    loaded = startup.load(checkpoint, dtype, arguments["device"], None)
 
-    from flowbench.model.loading import load_checkpoint
     from flowbench.testing import check_model, results_table
 
-    loaded = load_checkpoint(checkpoint, dtype, arguments["device"], None)
     results = check_model(loaded, quiet=False)
     terminal.show_pieces([results_table(results, model)])
     return 0 if all(result.passed for result in results) else 1

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
+from flowbench.engine.allocator import keep_freed_memory
 from flowbench.engine.delta_rule import SCAN_COPIES, Mixer
 from flowbench.engine.devices import upload
 from flowbench.engine.feed import Feed
@@ -128,6 +129,8 @@ class Decoder:
             OneDnnLinear() if OneDnnLinear.suits(model) else nullcontext()
         )
         """A context in which the model's matrix products take the fastest route."""
+        if self.device.type == "cpu":
+            keep_freed_memory()
         self.free_rows = 0 if self.device.type == "cpu" else GPU_FREE_ROWS
         """Up to this batch size, an idle row costs a decoding step less than its removal would."""
         config = self.stock.config

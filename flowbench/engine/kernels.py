@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from flowbench.engine import onednn_attention
+
 ALIGNMENT = 16
 """CUDA's kernel wants the rows of a bias to start at a multiple of so many elements."""
 WIDTH_ALIGNMENT = 8
@@ -66,6 +68,8 @@ def _groups_on_batch_axis(query: Tensor, key_heads: int) -> bool:
 def _cpu_kernel(
     query: Tensor, stored: KeyValues, bias: Tensor | None, causal: bool, scale: float
 ) -> tuple[Tensor, Tensor]:
+    if not causal and onednn_attention.is_faster(query, stored.keys):
+        return onednn_attention.attention(query, *stored, bias, scale)
     output, log_sum = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
         query, *stored, is_causal=causal, attn_mask=bias, scale=scale
     )

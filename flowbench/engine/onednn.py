@@ -1,35 +1,46 @@
-"""Faster float32 matrix products on x86 CPUs, with the model's code and weights as they are."""
+"""Faster float32 kernels on x86 CPUs, with the model's code and weights as they are."""
 
-import platform
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode, handle_torch_function
+
+from flowbench.engine import onednn_attention
+from flowbench.engine.onednn_attention import LOG2_E, product
 
 PACKED_BYTES = 2**31
 """How much of the weights is kept a second time, in the layout that oneDNN reads fastest."""
+SMALLEST_PACKED = 2**17
+"""A weight of fewer bytes is read as fast as it is."""
+USES_BEFORE_PACKING = 32
+"""Packing takes about as long as it saves in so many products, so a short job is spared it."""
 
 
 class OneDnnLinear(TorchFunctionMode):
-    """Sends `linear` to oneDNN. Torch's default, MKL, leaves AVX-512 unused on AMD processors."""
+    """Sends `linear` to oneDNN. Torch's default, MKL, leaves AVX-512 unused on AMD processors.
+
+    A vision tower's attention and activation take faster routes too.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self._packed: dict[Tensor, Tensor] = {}
-        self._room = PACKED_BYTES
+        self.forget()
 
     def forget(self) -> None:
         """Drop the packed copies, as the weights have changed."""
-        self._packed.clear()
+        self._packed: dict[Tensor, Tensor] = {}
+        self._uses: dict[Tensor, int] = {}
+        """Of the weights that have room for a packed copy."""
         self._room = PACKED_BYTES
 
     @staticmethod
     def suits(module: torch.nn.Module) -> bool:
         plain = (p.device.type == "cpu" and p.dtype == torch.float32 for p in module.parameters())
-        x86 = platform.machine().lower() in ("x86_64", "amd64")
-        return x86 and torch.backends.mkldnn.is_available() and all(plain)  # type: ignore[no-untyped-call]
+        return onednn_attention.IS_AVAILABLE and all(plain)
 
     @staticmethod
     def unwatched(function: Callable[..., Tensor], *args: Any) -> Tensor:
@@ -44,15 +55,50 @@ class OneDnnLinear(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        if func is torch.nn.functional.linear and not kwargs and not torch.is_grad_enabled():
+        if func is functional.linear and not kwargs and not torch.is_grad_enabled():
             return self._linear(*args)
+        if func is functional.scaled_dot_product_attention and not torch.is_grad_enabled():
+            return _attention(*args, **kwargs or {})
+        if func is functional.gelu and kwargs == {"approximate": "tanh"}:
+            return func(*args, **kwargs) if torch.is_grad_enabled() else _tanh_gelu(*args)
         return func(*args, **kwargs or {})
 
-    def _linear(self, rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
-        # An expert's matrix is a new slice of a parameter at each call.
-        is_lasting = isinstance(weight, torch.nn.Parameter)
-        if is_lasting and weight not in self._packed and weight.nbytes <= self._room:
+    def _linear(self, rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        if not self._count_use(weight):
+            return product(rows, weight, bias)
+        if rows.numel() > rows.shape[-1]:
+            return product(rows, self._packed.get(weight, weight), bias)
+        # One row alone is summed in another order before the weight is packed than after.
+        twice = rows.reshape(1, -1).repeat(2, 1)
+        return product(twice, self._packed.get(weight, weight), bias)[0].view(*rows.shape[:-1], -1)
+
+    def _count_use(self, weight: Tensor) -> bool:
+        """Pack the weight if its time has come. False for one that never will be."""
+        if weight not in self._uses:
+            # An expert's matrix is a new slice of a parameter at each call.
+            is_lasting = isinstance(weight, torch.nn.Parameter)
+            if not (is_lasting and SMALLEST_PACKED <= weight.nbytes <= self._room):
+                return False
             self._room -= weight.nbytes
+        uses = self._uses[weight] = self._uses.get(weight, 0) + 1
+        if uses == USES_BEFORE_PACKING:
             self._packed[weight] = torch.ops.mkldnn._reorder_linear_weight(weight, 256)
-        weight = self._packed.get(weight, weight)
-        return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+        return True
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, *args: Any, **options: Any) -> Tensor:
+    """Through oneDNN if it is plain: no mask, order or dropout, and a key head for each head."""
+    settings = (setting for name, setting in options.items() if name != "scale")
+    is_plain = not args and not any(isinstance(s, Tensor) or s for s in settings)
+    fits = query.ndim == 4 and query.shape[:2] == key.shape[:2]
+    if not (is_plain and fits and onednn_attention.is_faster(query, key)):
+        return functional.scaled_dot_product_attention(query, key, value, *args, **options)
+    scale = query.shape[3] ** -0.5 if options.get("scale") is None else options["scale"]
+    return onednn_attention.attention(query, key, value, None, scale)[0]
+
+
+def _tanh_gelu(values: Tensor) -> Tensor:
+    """x (1 + tanh u) / 2 is x / (1 + exp(-2u)). Torch's tanh takes twice as long."""
+    factor = -2 * math.sqrt(2 / math.pi) * LOG2_E
+    bits = torch.addcmul(values.new_tensor(factor), values, values, value=0.044715 * factor)
+    return torch.div(values, bits.mul_(values).exp2_().add_(1), out=bits)

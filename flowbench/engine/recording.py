@@ -1,12 +1,13 @@
 """Records a GPU's work as CUDA graphs. Replaying one costs the host about as much as one kernel."""
 
-import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 
 import torch
 from torch.cuda import CUDAGraph
+
+from flowbench.engine.collector import collector_paused
 
 SPARE_BYTES = 2**30
 """With less free, torch's cache is emptied before a recording, during which it cannot be."""
@@ -43,7 +44,8 @@ class Recorder:
 
         if torch.cuda.mem_get_info(self._device)[0] < SPARE_BYTES:
             torch.cuda.empty_cache()
-        with _no_collection(), torch.cuda.stream(self._stream):
+        # Freeing an old graph would spoil the one that is being recorded.
+        with collector_paused(), torch.cuda.stream(self._stream):
             with torch.inference_mode(False):  # torch's random state must stay writable
                 begin()
             try:
@@ -55,15 +57,3 @@ class Recorder:
 @cache
 def recorder(device: torch.device) -> Recorder:
     return Recorder(device)
-
-
-@contextmanager
-def _no_collection() -> Iterator[None]:
-    """Freeing an old graph would spoil the one that is being recorded."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -93,6 +93,7 @@ def with_arrows(text: str) -> str:
 def saved_as(figure: Figure, form: str, **options: Any) -> bytes:
     content = io.BytesIO()
     figure.savefig(content, format=form, **options)
+    figure.set_layout_engine("none")  # another format keeps this layout
     return content.getvalue()
 
 

@@ -107,11 +107,11 @@ def share_of(statistic: Statistic, tallies: ArrayLike, groups: Groups) -> Estima
     The interval is Wilson's, for as many independent samples as would give the jackknife's spread.
     It stays inside 0 to 1, and keeps a width when every sample is right.
     """
-    from scipy.stats import norm
+    from scipy.special import ndtri
 
     plain = estimate(statistic, tallies, groups)
     replicates = list((plain.replicates or {}).values())
-    p, z = plain.value, float(norm.isf(_TAIL))
+    p, z = plain.value, -float(ndtri(_TAIL))
     if len(replicates) < FEWEST_GROUPS or not (0 <= p <= 1 and np.isfinite(replicates).all()):
         return plain
     n: float = len(replicates)  # where all clusters agree, each counts as one sample
@@ -146,14 +146,14 @@ def paired(edited: Estimate, plain: Estimate, *, is_share: bool) -> Difference:
 
 def p_value(difference: Estimate, groups: Groups) -> float | None:
     """The two-sided p of the t test that goes with the interval of a `mean`."""
-    from scipy.stats import t
+    from scipy.special import stdtr, stdtrit
 
     end_towards_zero = difference.low if difference.value > 0 else difference.high
     if end_towards_zero is None or end_towards_zero == difference.value:
         return None
     freedom = len(set(groups)) - 1
-    error = abs(end_towards_zero - difference.value) / t.isf(_TAIL, freedom)
-    return float(2 * t.sf(abs(difference.value) / error, freedom))
+    error = abs(end_towards_zero - difference.value) / -stdtrit(freedom, _TAIL)
+    return float(2 * stdtr(freedom, -abs(difference.value) / error))
 
 
 def verdict(
@@ -198,7 +198,7 @@ def _leave_each_out(
 
 def _half_width(replicates: Floats) -> Floats | None:
     """From [..., clusters]. It is exactly 0 where they differ by rounding alone."""
-    from scipy.stats import t
+    from scipy.special import stdtrit  # scipy.stats takes far longer to import
 
     count = replicates.shape[-1]
     if count < FEWEST_GROUPS:
@@ -206,7 +206,7 @@ def _half_width(replicates: Floats) -> Floats | None:
     with np.errstate(invalid="ignore"):
         error = np.sqrt((count - 1) * np.var(replicates, axis=-1))
         agree = np.ptp(replicates, axis=-1) <= 1e-14 * (1 + np.abs(replicates).max(axis=-1))
-    return np.where(agree, 0.0, t.isf(_TAIL, count - 1) * error)
+    return np.where(agree, 0.0, -stdtrit(count - 1, _TAIL) * error)
 
 
 def _around(value: float, half: Floats | None) -> Estimate:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Protocol
 
+from flowbench.model import startup
 from flowbench.results.records import Settings
 from flowbench.runner.batches import Order
 from flowbench.runner.job import Job
@@ -36,14 +37,14 @@ class LocalPool:
         self._worker: Worker | None = None
 
     def dtype(self, settings: Settings) -> str:
-        return self._model.dtype if self._model else dtype_on(settings.device, settings.dtype)
+        return (
+            self._model.dtype if self._model else startup.dtype_on(settings.device, settings.dtype)
+        )
 
     def start(self, jobs: Sequence[Job]) -> Started:
         if self._model is None:
-            from flowbench.model.loading import load_checkpoint
-
             settings = jobs[0].settings
-            self._model = load_checkpoint(
+            self._model = startup.load(
                 jobs[0].checkpoint, settings.dtype, settings.device, settings.memory
             )
         from flowbench.runner.worker import Worker  # it imports torch
@@ -58,12 +59,3 @@ class LocalPool:
 
     def close(self) -> None:
         self._model = self._worker = None
-
-
-def dtype_on(device: str | None, dtype: str | None) -> str:
-    """The dtype that was asked for, or else the device's default."""
-    if dtype:
-        return dtype
-    from flowbench.model.loading import choose_device, choose_dtype
-
-    return choose_dtype(None, choose_device(device) if device in (None, "auto") else str(device))

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 from flowbench.errors import FlowbenchError, UsageError
 from flowbench.host.catalogue import Catalogue
 from flowbench.host.registry import registry
+from flowbench.model.startup import dtype_on
 from flowbench.results.records import Settings
 from flowbench.runner.batches import Order
 from flowbench.runner.cluster import cluster
 from flowbench.runner.faults import Fault
 from flowbench.runner.job import Job, plan_jobs
-from flowbench.runner.pool import LocalPool, dtype_on
+from flowbench.runner.pool import LocalPool
 from flowbench.runner.results import Result, Started, new_record
 
 log = logging.getLogger("flowbench")

@@ -4,10 +4,11 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from flowbench import UsageError
-from flowbench.engine import packed_attention
+from flowbench import Cut, UsageError
+from flowbench.engine import onednn_attention, packed_attention
+from flowbench.model import tiles
 from flowbench.testing import Literal, noise_picture, noise_video
-from support import PICTURE
+from support import PICTURE, TWO_PICTURES, VIDEO, slack
 from tiny_models import FAMILIES
 
 
@@ -27,6 +28,30 @@ def test_pictures_that_share_the_tower_give_the_stock_logits_of_each_alone(tiny,
     for trace in traces:
         expected = Literal(model, trace.sample).logits()
         np.testing.assert_allclose(trace.next_logits(), expected, atol=3e-4)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_routes_for_large_pictures_give_the_stock_logits(tiny, family, monkeypatch):
+    """Tiles go one at a time, and all attention goes through oneDNN."""
+    monkeypatch.setattr(tiles, "CPU_VALUES", 1)
+    monkeypatch.setattr(onednn_attention, "FEWEST_KEYS", 1)
+    monkeypatch.setattr(onednn_attention, "FEWEST_SCORES", 0)
+    model = tiny(family)
+    for sample in (TWO_PICTURES, VIDEO):
+        [trace] = model.variant().trace([sample])
+        cut = Cut("image", "after_image", layers="1..2")
+        found = trace.logprobs_under([[], [cut]], trace.tokens_of("Cat"))
+        expected = [Literal(model, sample).logprobs(trace.tokens_of("Cat"), e) for e in ([], [cut])]
+        np.testing.assert_allclose(found, expected, atol=3e-4 * slack(family))
+
+
+def test_a_hook_in_the_tower_gets_all_tiles_at_once(tiny, monkeypatch):
+    monkeypatch.setattr(tiles, "CPU_VALUES", 1)
+    model, sizes = tiny(), []
+    tower = model.module.model.vision_model
+    with tower.encoder.layers[0].register_forward_pre_hook(lambda _, a: sizes.append(len(a[0]))):
+        model.variant().trace([PICTURE])
+    assert len(sizes) == 1 and sizes[0] > 1
 
 
 @pytest.mark.parametrize("family", ["qwen2_5_vl", "qwen3_vl"])
