@@ -94,8 +94,8 @@ def as_a_command(model, repeats):
     from benchmarks.nnsight_flow import Sweep
 
     files = [PHOTOS / f"{name}.jpg" for name in ("coffee", "rocket", "astronaut")]
-    prompt = "Describe the image in detail."
-    [trace] = model.trace([Sample("", (Media.picture(files[0]),), prompt, max_new_tokens=16)])
+    prompts = "Describe the image in detail.", "Describe the scene in detail."
+    [trace] = model.trace([Sample("", (Media.picture(files[0]),), prompts[0], max_new_tokens=16)])
     tokens, windows = trace.reply.tokens, windows_of(model.depth, 9)
     literal, nnsight = Literal(model, trace.sample), Sweep(model, trace, tokens)
     literal.logits()
@@ -105,7 +105,7 @@ def as_a_command(model, repeats):
             rows = [
                 json.dumps({"image": str(file), "question": asked})
                 for file in files
-                for asked in (prompt, "Describe the scene in detail.")
+                for asked in prompts
             ]
             Path(folder, "rows.jsonl").write_text("\n".join(rows))
             seconds_of(
