@@ -21,7 +21,7 @@ from flowbench.testing import check_model
 
 ON_VIDEO = ("amplify", "frame_order")
 THROUGH_LMMS = ("baseline", "aif", "pai")
-SIZES = {"small": (1, 1), "large": (6, 4)}
+SIZES = {"small": (1, 1), "large": (4, 3)}
 """So many pictures, and questions on each. A video of two frames stands for three pictures."""
 FLOWBENCH = "-m", "flowbench"
 

@@ -50,5 +50,5 @@ class Budget:
 
     @property
     def ahead(self) -> int:
-        """For pictures that are decoded before the model needs them."""
+        """For pictures that a GPU run decodes ahead, or for the tiles that a CPU run keeps."""
         return self.total // 16

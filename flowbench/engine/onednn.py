@@ -16,8 +16,9 @@ PACKED_BYTES = 2**31
 """How much of the weights is kept a second time, in the layout that oneDNN reads fastest."""
 SMALLEST_PACKED = 2**17
 """A weight of fewer bytes is read as fast as it is."""
-USES_BEFORE_PACKING = 32
-"""Packing takes about as long as it saves in so many products, so a short job is spared it."""
+PACKING_COST, ROWS_A_USE = 64, 200
+"""Packing takes about as long as it saves in so many uses, so a short job is spared it. A product
+counts as one use, and one more for each so many rows."""
 
 
 class OneDnnLinear(TorchFunctionMode):
@@ -64,7 +65,7 @@ class OneDnnLinear(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
     def _linear(self, rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        if not self._count_use(weight):
+        if not self._count_use(weight, rows.shape[:-1].numel()):
             return product(rows, weight, bias)
         if rows.numel() > rows.shape[-1]:
             return product(rows, self._packed.get(weight, weight), bias)
@@ -72,7 +73,7 @@ class OneDnnLinear(TorchFunctionMode):
         twice = rows.reshape(1, -1).repeat(2, 1)
         return product(twice, self._packed.get(weight, weight), bias)[0].view(*rows.shape[:-1], -1)
 
-    def _count_use(self, weight: Tensor) -> bool:
+    def _count_use(self, weight: Tensor, n_rows: int) -> bool:
         """Pack the weight if its time has come. False for one that never will be."""
         if weight not in self._uses:
             # An expert's matrix is a new slice of a parameter at each call.
@@ -80,8 +81,8 @@ class OneDnnLinear(TorchFunctionMode):
             if not (is_lasting and SMALLEST_PACKED <= weight.nbytes <= self._room):
                 return False
             self._room -= weight.nbytes
-        uses = self._uses[weight] = self._uses.get(weight, 0) + 1
-        if uses == USES_BEFORE_PACKING:
+        uses = self._uses[weight] = self._uses.get(weight, 0) + 1 + n_rows // ROWS_A_USE
+        if uses >= PACKING_COST and weight not in self._packed:
             self._packed[weight] = torch.ops.mkldnn._reorder_linear_weight(weight, 256)
         return True
 

@@ -22,7 +22,7 @@ from flowbench.engine.onednn import OneDnnLinear
 from flowbench.engine.prefill import prefill
 from flowbench.errors import UsageError
 from flowbench.inputs.sample import Sample
-from flowbench.model import load_check, vision
+from flowbench.model import load_check
 from flowbench.model.checkpoint import Checkpoint
 from flowbench.model.clock import Clock
 from flowbench.model.patch_features import read_features
@@ -258,7 +258,7 @@ class Model:
         """As `Trace.patch_features`, without running the language layers."""
         self.state()
         scene = encode_prompt(self.prompter, sample).scene
-        [feed] = vision.feeds(self.decoder, self.adapter, [scene.encoding])
+        [feed] = self._prefixes.feeds([scene])
         return read_features(feed, scene.layout.patches.position)
 
     def lens(

@@ -18,6 +18,7 @@ from flowbench.model import vision
 from flowbench.model.adapter import Adapter
 from flowbench.model.clock import Clock
 from flowbench.model.scenes import Scene
+from flowbench.model.tiles import Tiles
 
 
 class Prefixes:
@@ -30,6 +31,7 @@ class Prefixes:
         self._computed: WeakValueDictionary[Scene, Prefill] = WeakValueDictionary()
         self._ranked: WeakValueDictionary[Hashable, Prefill] = WeakValueDictionary()
         self._latest: Prefill | None = None
+        self._tiles = Tiles(decoder.budget.ahead)
 
     def of(self, scenes: Sequence[Scene]) -> list[Prefill]:
         """Those that are new go through the vision tower and the decoder together."""
@@ -37,13 +39,17 @@ class Prefixes:
         if new := [scene for scene, prefix in known.items() if prefix is None]:
             self._latest = None  # frees its keys before the new ones are made
             with self._clock("vision"):
-                feeds = vision.feeds(self._decoder, self._adapter, [s.encoding for s in new])
+                feeds = self.feeds(new)
             with self._clock("prompt"):
                 shared = (feed.first_rows(s.length) for feed, s in zip(feeds, new, strict=True))
                 prefixes = prefill(self._decoder, [Branch(feed, None) for feed in shared])
             self._computed.update(zip(new, prefixes, strict=True))
             self._latest = prefixes[-1]
         return [self._computed[scene] for scene in scenes]
+
+    def feeds(self, scenes: Sequence[Scene]) -> list[Feed]:
+        with self._tiles.one_at_a_time(self._decoder.model):
+            return vision.feeds(self._decoder, self._adapter, [s.encoding for s in scenes])
 
     def ranked(self, feed: Feed, positions: NDArray[Any], given: ArrayLike) -> Prefill:
         """The keys of the feed's scene, with these ranks for the patches at these positions."""

@@ -1,4 +1,4 @@
-"""On a CPU, takes a batch of tiles or frames through the vision tower a few at a time.
+"""On a CPU, takes tiles and frames through the vision tower one at a time, and each only once.
 
 A layer's tensors for one tile stay in the processor's cache, and reuse the memory of the last.
 Those for a dozen tiles are each fetched anew from the system, at a page fault for each 4 KB.
@@ -10,46 +10,67 @@ from functools import partial
 from typing import Any
 
 import torch
+import xxhash
 from torch import Tensor
-from torch.utils._pytree import tree_map, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from flowbench.model.state import users_hooks
 
-CPU_VALUES = 2**20
-"""On a CPU, a batch of more pixel values than this is no faster."""
+FEWEST_VALUES = 2**18
+"""Tiles of fewer pixel values are faster in a batch."""
 TOWER_NAMES = ("vision_model", "vision_tower")
 
 
-@contextmanager
-def few_tiles_at_a_time(model: Any) -> Iterator[None]:
-    """For towers built as CLIP's and SigLIP's are. A user's hook in one gets all the tiles."""
-    owner = model.base_model
-    towers = [getattr(owner, name) for name in TOWER_NAMES if hasattr(owner, name)]
-    split = [
-        tower
-        for tower in towers
-        if hasattr(tower, "encoder") and "forward" not in vars(tower) and not users_hooks(tower)
-    ]
-    for tower in split:
-        tower.forward = partial(_in_parts, tower.forward)
-    try:
-        yield
-    finally:
+class Tiles:
+    """Keeps the latest outputs in `room` bytes, for a video's frames in another order and such."""
+
+    def __init__(self, room: int) -> None:
+        self._room = room
+        self._outputs: dict[bytes, Any] = {}
+        """The one that was used last comes last."""
+
+    @contextmanager
+    def one_at_a_time(self, model: Any) -> Iterator[None]:
+        """For towers built as CLIP's and SigLIP's are. A user's hook in one gets all the tiles."""
+        owner = model.base_model
+        towers = [getattr(owner, name) for name in TOWER_NAMES if hasattr(owner, name)]
+        plain = [t for t in towers if "forward" not in vars(t) and not users_hooks(t)]
+        split = [
+            tower for tower in plain if hasattr(tower, "encoder") and model.device.type == "cpu"
+        ]
         for tower in split:
-            del tower.forward
+            tower.forward = partial(self._by_tile, tower.forward)
+        try:
+            yield
+        finally:
+            for tower in split:
+                del tower.forward
+
+    def _by_tile(self, forward: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        pixels = args[0] if args else options.get("pixel_values")
+        if not isinstance(pixels, Tensor) or pixels.ndim != 4 or pixels[0].numel() < FEWEST_VALUES:
+            return forward(*args, **options)
+        outputs = []
+        for tile in range(len(pixels)):
+            cut = partial(_of_tile, tile=tile, n_tiles=len(pixels))
+            outputs.append(self._output(forward, *tree_map_only(Tensor, cut, (args, options))))
+        return tree_map(lambda *parts: None if parts[0] is None else torch.cat(parts), *outputs)
+
+    def _output(self, forward: Callable[..., Any], args: Any, options: Any) -> Any:
+        digest = xxhash.xxh3_128(repr(list(options)).encode())
+        for value in tree_leaves((args, options)):
+            if isinstance(value, Tensor):
+                digest.update(value.contiguous().view(-1).view(torch.uint8).numpy().data)
+                value = value.shape, value.dtype
+            digest.update(repr(value).encode())
+        key = digest.digest()
+        output = self._outputs.pop(key) if key in self._outputs else forward(*args, **options)
+        self._outputs[key] = output
+        size = sum(value.nbytes for value in tree_leaves(output) if isinstance(value, Tensor))
+        while len(self._outputs) * size > self._room:
+            del self._outputs[next(iter(self._outputs))]
+        return output
 
 
-def _in_parts(forward: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    pixels = args[0] if args else options.get("pixel_values")
-    if not isinstance(pixels, Tensor) or pixels.ndim != 4 or pixels.numel() <= CPU_VALUES:
-        return forward(*args, **options)
-    step, outputs = max(CPU_VALUES // pixels[0].numel(), 1), []
-    for first in range(0, len(pixels), step):
-        cut = partial(_part, tiles=slice(first, first + step), n_tiles=len(pixels))
-        own_args, own_options = tree_map_only(Tensor, cut, (args, options))
-        outputs.append(forward(*own_args, **own_options))
-    return tree_map(lambda *parts: None if parts[0] is None else torch.cat(parts), *outputs)
-
-
-def _part(tensor: Tensor, tiles: slice, n_tiles: int) -> Tensor:
-    return tensor[tiles] if tensor.shape[:1] == (n_tiles,) else tensor
+def _of_tile(tensor: Tensor, tile: int, n_tiles: int) -> Tensor:
+    return tensor[tile : tile + 1] if tensor.shape[:1] == (n_tiles,) else tensor

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -11,10 +10,11 @@ from torch import Tensor
 from flowbench.engine.decoder import Decoder
 from flowbench.engine.feed import Feed
 from flowbench.model.adapter import Adapter, Encoding
-from flowbench.model.tiles import CPU_VALUES, few_tiles_at_a_time
 
 WORKING_BYTES = 256
 """A vision tower's working memory for each value of its input, if it keeps every layer."""
+CPU_VALUES = 2**20
+"""On a CPU, a batch of more pixel values than this is no faster."""
 
 
 def feeds(decoder: Decoder, adapter: Adapter, encodings: Sequence[Encoding]) -> list[Feed]:
@@ -22,8 +22,7 @@ def feeds(decoder: Decoder, adapter: Adapter, encodings: Sequence[Encoding]) -> 
     results: dict[int, Feed] = {}
     for indices in _batches(decoder, adapter, encodings):
         batch = [encodings[index] for index in indices]
-        with few_tiles_at_a_time(decoder.model) if decoder.device.type == "cpu" else nullcontext():
-            padded, arguments = decoder.front_end(_collate([encoding.inputs for encoding in batch]))
+        padded, arguments = decoder.front_end(_collate([encoding.inputs for encoding in batch]))
         by_prompt = adapter.unbatch(arguments, batch) if len(batch) > 1 else [arguments]
         for index, encoding, feed, own in zip(indices, batch, padded, by_prompt, strict=True):
             feed = feed.first_rows(len(encoding.ids))

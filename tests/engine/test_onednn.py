@@ -78,7 +78,7 @@ def test_a_product_is_the_same_before_and_after_its_weight_is_packed(shape):
     torch.manual_seed(0)
     layer, rows, products = torch.nn.Linear(256, 256), torch.randn(shape), onednn.OneDnnLinear()
     with products:
-        found = [layer(rows) for _ in range(onednn.USES_BEFORE_PACKING + 1)]
+        found = [layer(rows) for _ in range(onednn.PACKING_COST + 1)]
     assert layer.weight in products._packed
     for product in (found[0], found[-1]):
         torch.testing.assert_close(product, layer(rows))

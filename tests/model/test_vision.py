@@ -4,7 +4,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from flowbench import Cut, UsageError
+from flowbench import Cut, UsageError, load_model
 from flowbench.engine import onednn_attention, packed_attention
 from flowbench.model import tiles
 from flowbench.testing import Literal, noise_picture, noise_video
@@ -33,7 +33,7 @@ def test_pictures_that_share_the_tower_give_the_stock_logits_of_each_alone(tiny,
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_routes_for_large_pictures_give_the_stock_logits(tiny, family, monkeypatch):
     """Tiles go one at a time, and all attention goes through oneDNN."""
-    monkeypatch.setattr(tiles, "CPU_VALUES", 1)
+    monkeypatch.setattr(tiles, "FEWEST_VALUES", 1)
     monkeypatch.setattr(onednn_attention, "FEWEST_KEYS", 1)
     monkeypatch.setattr(onednn_attention, "FEWEST_SCORES", 0)
     model = tiny(family)
@@ -45,8 +45,34 @@ def test_the_routes_for_large_pictures_give_the_stock_logits(tiny, family, monke
         np.testing.assert_allclose(found, expected, atol=3e-4 * slack(family))
 
 
+def test_a_tile_goes_through_the_tower_once_until_the_weights_change(tiny_folder, monkeypatch):
+    monkeypatch.setattr(tiles, "FEWEST_VALUES", 1)
+    model = load_model(tiny_folder(), device="cpu")
+    encoder, calls = model.module.model.vision_model.encoder, []
+    forward = type(encoder).forward
+    monkeypatch.setattr(
+        type(encoder), "forward", lambda *a, **k: calls.append(1) or forward(*a, **k)
+    )
+    swapped = replace(TWO_PICTURES, media=TWO_PICTURES.media[::-1])
+    model.trace([TWO_PICTURES])
+    n_tiles = len(calls)
+    [trace] = model.trace([swapped])
+    assert len(calls) == n_tiles > 2
+    np.testing.assert_allclose(trace.next_logits(), Literal(model, swapped).logits(), atol=3e-4)
+
+    encoder.layers[0].mlp.fc2.weight.data *= 3
+    [trace] = model.trace([swapped])
+    np.testing.assert_allclose(trace.next_logits(), Literal(model, swapped).logits(), atol=3e-4)
+
+    no_room = model.variant(budget=replace(model.decoder.budget, total=16))
+    no_room.patch_features(swapped)
+    calls.clear()
+    no_room.patch_features(swapped)
+    assert len(calls) == n_tiles
+
+
 def test_a_hook_in_the_tower_gets_all_tiles_at_once(tiny, monkeypatch):
-    monkeypatch.setattr(tiles, "CPU_VALUES", 1)
+    monkeypatch.setattr(tiles, "FEWEST_VALUES", 1)
     model, sizes = tiny(), []
     tower = model.module.model.vision_model
     with tower.encoder.layers[0].register_forward_pre_hook(lambda _, a: sizes.append(len(a[0]))):
