@@ -44,9 +44,7 @@ def cached_stock(model, samples):
             torch.cat([inputs[key].expand(len(texts), -1), after[key]], dim=1)
             for key in ("input_ids", "attention_mask")
         )
-        output = module.generate(
-            ids, attention_mask=mask, past_key_values=cache, max_new_tokens=MOST_TOKENS
-        )
+        output = module.generate(ids, attention_mask=mask, cache=cache, max_new_tokens=MOST_TOKENS)
         replies += tokenizer.batch_decode(output[:, ids.shape[1] :], skip_special_tokens=True)
     return [reply.strip() for reply in replies]
 

@@ -291,7 +291,7 @@ class Decoder:
         """Runs of rows whose logits fit the budget. On a CPU, small ones reuse their memory."""
         step = max(1, self.budget.working // (16 * self.head.out_features))
         if self.device.type == "cpu":
-            step = min(step, 256, max(64, self.head.in_features // 6))
+            step = min(step, 256, max(64, self.head.in_features // 4))
         return (slice(first, first + step) for first in range(0, n_rows, step))
 
     @contextmanager

@@ -5,7 +5,7 @@ Those for a dozen tiles are each fetched anew from the system, at a page fault f
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -38,13 +38,14 @@ class Tiles:
         split = [
             tower for tower in plain if hasattr(tower, "encoder") and model.device.type == "cpu"
         ]
-        for tower in split:
-            tower.forward = partial(self._by_tile, tower.forward)
-        try:
-            yield
-        finally:
+        with ExitStack() as undo:
             for tower in split:
-                del tower.forward
+                tower.forward = partial(self._by_tile, tower.forward)
+                undo.callback(delattr, tower, "forward")
+                undo.enter_context(
+                    tower.encoder.register_forward_pre_hook(_row_by_row, with_kwargs=True)
+                )
+            yield
 
     def _by_tile(self, forward: Callable[..., Any], *args: Any, **options: Any) -> Any:
         pixels = args[0] if args else options.get("pixel_values")
@@ -70,6 +71,11 @@ class Tiles:
         while len(self._outputs) * size > self._room:
             del self._outputs[next(iter(self._outputs))]
         return output
+
+
+def _row_by_row(encoder: Any, args: Any, options: Any) -> Any:
+    """The patches come from a convolution, column by column, and every layer would copy them."""
+    return tree_map_only(Tensor, Tensor.contiguous, (args, options))
 
 
 def _of_tile(tensor: Tensor, tile: int, n_tiles: int) -> Tensor:
