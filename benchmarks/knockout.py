@@ -1,4 +1,7 @@
-"""The default knockout grid on eight frames. No side pays for the vision tower."""
+"""The default knockout grid on eight frames. No side pays for the vision tower.
+
+The model is SmolVLM, which takes frames as pictures, since vlmprobe cannot run SmolVLM2.
+"""
 
 import numpy as np
 
@@ -11,7 +14,7 @@ from flowbench_plugins.probes import Ablation, Knockout
 
 
 def tables(options):
-    model, sample = subjects.smolvlm(options, {}, subjects.SMOLVLM2), subjects.turning_cat(8)
+    model, sample = subjects.smolvlm(options, subjects.UNTILED), subjects.turning_cat(8)
     ablation, towers = Ablation(), []
     ablation.prepare(model, [sample], 0)
     with model.module.model.vision_model.register_forward_hook(lambda *_: towers.append(1)):

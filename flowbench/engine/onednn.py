@@ -16,7 +16,7 @@ PACKED_BYTES = 2**31
 """How much of the weights is kept a second time, in the layout that oneDNN reads fastest."""
 SMALLEST_PACKED = 2**17
 """A weight of fewer bytes is read as fast as it is."""
-PACKING_COST, ROWS_A_USE = 64, 200
+PACKING_COST, ROWS_A_USE = 256, 50
 """Packing takes about as long as it saves in so many uses, so a short job is spared it. A product
 counts as one use, and one more for each so many rows."""
 
