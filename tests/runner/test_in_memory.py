@@ -1,5 +1,6 @@
 """Probes, tasks, samples, pictures and models that are given as Python objects."""
 
+import html
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from pydantic import ConfigDict
 import flowbench
 from flowbench import Estimate, Finding, Overview, Probe, Table, Task, UsageError
 from flowbench_plugins.probes import Aif
-from support import PICTURE
+from support import PICTURE, with_views
 
 TWO = [PICTURE, replace(PICTURE, id="other", prompt="And this?")]
 
@@ -44,7 +45,9 @@ def test_a_probe_and_a_task_from_a_notebook_reach_the_page_and_the_run(evaluate)
     once, twice = evaluate(Length, Two()), evaluate(Length(times=2), Two, out="twice")
     assert twice.samples[0].probe["length"] == 2 * once.samples[0].probe["length"]
     assert once.summary.probe == {"n": 2} and list(once.summary.metrics) == ["count"]
-    for page in ((once.folder / "report.html").read_text(), once._repr_html_()):
+    for page in map(
+        with_views, ((once.folder / "report.html").read_text(), html.unescape(once._repr_html_()))
+    ):
         assert "s length" in page and "is not at hand" not in page
     assert once.manifest.command == "" and evaluate(Length(), Two).n_reused == 2
 

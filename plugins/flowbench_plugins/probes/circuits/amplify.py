@@ -93,8 +93,7 @@ class Amplify(Probe):
             paper=CIRCUITPROBE,
             terms={
                 "temporal heads": "attention heads that look at the video more, and spread over "
-                "its "
-                "frames more widely, than the median head of those layers",
+                "its frames more widely, than the median head of those layers",
                 CONTROL: "a control: as many heads of the same layers, drawn at random",
             },
         )

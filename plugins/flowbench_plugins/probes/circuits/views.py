@@ -83,8 +83,7 @@ def claims(by_equation: Mapping[str, Claim], main: Sequence[str]) -> Overview:
     table = Table(
         title="The paper's claims",
         caption="Eq. gives the number of the claim's equation in the paper. A claim holds if its "
-        "paired difference is "
-        "above 0 by more than chance, and fails if it is as clearly below.",
+        "paired difference is above 0 by more than chance, and fails if it is as clearly below.",
         columns=["claim", "difference", "mean", "n", "verdict"],
         rows=rows,
         headline=True,

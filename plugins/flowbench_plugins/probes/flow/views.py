@@ -166,8 +166,7 @@ class FlowViews:
                 title="Dependence on the picture" if visual else "Dependence on the flows",
                 caption="The stronger a token's colour, the more its probability drops when "
                 f"{' or '.join(self.flows[i] for i in flows)} is cut, in the window of layers "
-                "where "
-                "it drops most. A rise counts as 0.",
+                "where it drops most. A rise counts as 0.",
                 tokens=pieces,
                 values=np.maximum(-by_token[:, flows].min(axis=(1, 2)), 0).tolist(),
                 unit="drop in probability (%)",
