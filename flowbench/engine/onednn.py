@@ -65,26 +65,23 @@ class OneDnnLinear(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
     def _linear(self, rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        if not self._count_use(weight, rows.shape[:-1].numel()):
-            return product(rows, weight, bias)
-        if rows.numel() > rows.shape[-1]:
-            return product(rows, self._packed.get(weight, weight), bias)
-        # One row alone is summed in another order before the weight is packed than after.
-        twice = rows.reshape(1, -1).repeat(2, 1)
-        return product(twice, self._packed.get(weight, weight), bias)[0].view(*rows.shape[:-1], -1)
+        """One row alone never reads the packed copy, which would sum it in another order."""
+        if (n_rows := rows.shape[:-1].numel()) > 1:
+            weight = self._packed[weight] if weight in self._packed else self._used(weight, n_rows)
+        return product(rows, weight, bias)
 
-    def _count_use(self, weight: Tensor, n_rows: int) -> bool:
-        """Pack the weight if its time has come. False for one that never will be."""
+    def _used(self, weight: Tensor, n_rows: int) -> Tensor:
+        """Count a use of the weight. Gives its packed copy, if the time for that has come."""
         if weight not in self._uses:
             # An expert's matrix is a new slice of a parameter at each call.
             is_lasting = isinstance(weight, torch.nn.Parameter)
             if not (is_lasting and SMALLEST_PACKED <= weight.nbytes <= self._room):
-                return False
+                return weight
             self._room -= weight.nbytes
-        uses = self._uses[weight] = self._uses.get(weight, 0) + 1 + n_rows // ROWS_A_USE
-        if uses >= PACKING_COST and weight not in self._packed:
+        self._uses[weight] = self._uses.get(weight, 0) + 1 + n_rows // ROWS_A_USE
+        if self._uses[weight] >= PACKING_COST:
             self._packed[weight] = torch.ops.mkldnn._reorder_linear_weight(weight, 256)
-        return True
+        return self._packed.get(weight, weight)
 
 
 def _attention(query: Tensor, key: Tensor, value: Tensor, *args: Any, **options: Any) -> Tensor:

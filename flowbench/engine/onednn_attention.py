@@ -17,6 +17,8 @@ FEWEST_KEYS, FEWEST_SCORES = 128, 2**16
 """With fewer keys, or fewer scores for a key head and a thread, the fused kernel is faster."""
 MOST_SCORES = 2**20
 """So many for each thread are held at a time."""
+SAFE_SUM = 2.0**60
+"""A row's exponentials need no shift if their sum is between this and its inverse."""
 LOG2_E = math.log2(math.e)
 
 
@@ -39,22 +41,32 @@ def attention(
     key_heads, n_keys = keys.shape[1:3]
     group = heads // key_heads
     output = query.new_empty(slots, n_rows, heads, values.shape[3]).transpose(1, 2)
-    largest, sums = query.new_empty(2, slots, heads, n_rows, 1)
+    shifts, sums = query.new_zeros(2, slots, heads, n_rows, 1)
     bias = None if bias is None else bias.expand(slots, heads, n_rows, n_keys)
     step = max(MOST_SCORES * torch.get_num_threads() // (group * n_keys), 1)
+    needs_shift = False
     for slot, key_head in np.ndindex(slots, key_heads):
         # oneDNN takes a matrix that is dense either way round, and is very slow on any other.
         own_keys, own_values = (t[slot, key_head].contiguous() for t in (keys, values))
         for first in range(0, n_rows, step):
             part = slot, slice(key_head * group, (key_head + 1) * group), slice(first, first + step)
-            # Scores are in bits, since torch's exp2 is four times as fast as its exp.
-            scores = product(query[part] * (scale * LOG2_E), own_keys)
-            if bias is not None:
-                scores += bias[part]
-            weights = scores.sub_(torch.amax(scores, -1, keepdim=True, out=largest[part])).exp2_()
-            total = torch.sum(weights, -1, keepdim=True, out=sums[part])
-            torch.div(product(weights, own_values.T), total, out=output[part])
-    return output, (largest / LOG2_E + sums.log())[..., 0]
+            scored = query[part], own_keys, None if bias is None else bias[part], scale
+            if not needs_shift:  # the shift takes two passes over the scores, and few need it
+                weights = _scores(*scored).exp2_()
+                least, most = torch.sum(weights, -1, keepdim=True, out=sums[part]).aminmax()
+                needs_shift = not 1 / SAFE_SUM < least.item() <= most.item() < SAFE_SUM
+            if needs_shift:
+                weights = _scores(*scored)
+                weights.sub_(torch.amax(weights, -1, keepdim=True, out=shifts[part])).exp2_()
+                torch.sum(weights, -1, keepdim=True, out=sums[part])
+            torch.div(product(weights, own_values.T), sums[part], out=output[part])
+    return output, (shifts / LOG2_E + sums.log())[..., 0]
+
+
+def _scores(query: Tensor, keys: Tensor, bias: Tensor | None, scale: float) -> Tensor:
+    """In bits, since torch's exp2 is four times as fast as its exp."""
+    scores = product(query * (scale * LOG2_E), keys)
+    return scores if bias is None else scores.add_(bias)
 
 
 def product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -46,6 +46,18 @@ def test_attention_equals_a_plain_softmax(
     assert output.isfinite().all() and (log_sum[~sees] < -1e30).all()
 
 
+@pytest.mark.parametrize("score", [-200, -80, -41, 0, 41, 80, 200])
+def test_attention_is_right_when_one_rows_scores_are_all_far_from_zero(score):
+    torch.manual_seed(0)
+    query, keys, values = torch.randn(3, 1, 3, 40, 16)
+    query[..., 0], keys[..., 0] = 0, 1
+    query[0, 1, 7, 0] = score  # in the second head, so that the first takes the quick way
+    output, log_sum = onednn_attention.attention(query, keys, 1e9 * values, None, 1)
+    scores, close = query.double() @ keys.double().mT, {"atol": 1e-4, "rtol": 0}
+    torch.testing.assert_close(output.double() / 1e9, scores.softmax(-1) @ values.double(), **close)
+    torch.testing.assert_close(log_sum.double(), scores.logsumexp(-1), **close)
+
+
 @pytest.mark.parametrize(
     "options",
     [{}, {"scale": 0.01}, {"is_causal": True}, {"attn_mask": torch.arange(512)[None] % 3 > 0}],
@@ -72,13 +84,13 @@ def test_the_activation_equals_torchs_for_values_of_any_size():
     torch.testing.assert_close(found, expected, atol=1e-7, rtol=1e-6)
 
 
-@pytest.mark.parametrize("shape", [(256,), (1, 1, 256), (3, 5, 256)])
+@pytest.mark.parametrize("shape", [(256,), (1, 1, 256), (2, 256), (3, 5, 256)])
 @torch.no_grad()
 def test_a_product_is_the_same_before_and_after_its_weight_is_packed(shape):
     torch.manual_seed(0)
     layer, rows, products = torch.nn.Linear(256, 256), torch.randn(shape), onednn.OneDnnLinear()
     with products:
         found = [layer(rows) for _ in range(onednn.PACKING_COST + 1)]
-    assert layer.weight in products._packed
-    for product in (found[0], found[-1]):
-        torch.testing.assert_close(product, layer(rows))
+    assert (layer.weight in products._packed) == (rows.numel() > 256)
+    assert torch.equal(found[0], found[-1])
+    torch.testing.assert_close(found[0], layer(rows))
