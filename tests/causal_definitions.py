@@ -223,6 +223,6 @@ def agrees_on_frame_order(model, video):
     for name, orders in possible.items():
         logprob, reply = (
             np.log(finding.values["probability"][name]),
-            finding.conditions[name].tokens,
+            finding.conditions[name].reply.tokens,
         )
         assert any(abs(outcomes[o][0] - logprob) < 1e-3 and outcomes[o][1] == reply for o in orders)

@@ -30,18 +30,41 @@ def logprobs(
     temperature: float = 1.0,
 ) -> Tensor:
     """[edits, tokens]: each token's log-probability given those before it."""
+    outcomes = replay(decoder, prompt, tokens, edits)
+    return _by_edit(outcomes, len(edits), lambda own: _of_tokens(decoder, own, tokens, temperature))
 
-    def of_tokens(states: Tensor) -> Tensor:
-        rows = states.flatten(0, 1)
-        targets = upload(np.tile(tokens, len(states))[:, None], rows.device)
-        picked = []
-        for chunk in decoder.head_chunks(len(rows)):
-            logits = decoder.logits(rows[chunk])
-            scores = (logits if temperature == 1 else logits / temperature).log_softmax(dim=-1)
-            picked.append(scores.gather(1, targets[chunk].to(scores.device)))
-        return torch.cat(picked).view(len(states), -1)
 
-    return _by_edit(replay(decoder, prompt, tokens, edits), len(edits), of_tokens)
+@guarded
+@torch.no_grad()
+def plain_logprobs(decoder: Decoder, prompt: Prefill, tokens: Sequence[int]) -> Tensor:
+    """[tokens]: `logprobs` under no edit, and with no replay."""
+    states = _plain_states(decoder, prompt, tokens)
+    return require_finite(_of_tokens(decoder, states[None], tokens, 1)[0])
+
+
+def _of_tokens(
+    decoder: Decoder, states: Tensor, tokens: Sequence[int], temperature: float
+) -> Tensor:
+    """From [outcomes, tokens, hidden] to the tokens' log-probabilities."""
+    rows = states.flatten(0, 1)
+    targets = upload(np.tile(tokens, len(states))[:, None], rows.device)
+
+    def of_chunk(chunk: slice) -> Tensor:
+        logits = decoder.logits(rows[chunk])
+        scores = (logits if temperature == 1 else logits / temperature).log_softmax(dim=-1)
+        return scores.gather(1, targets[chunk].to(scores.device))
+
+    return torch.cat(list(map(of_chunk, decoder.head_chunks(len(rows))))).view(len(states), -1)
+
+
+def _plain_states(decoder: Decoder, prompt: Prefill, tokens: Sequence[int]) -> Tensor:
+    """[tokens, hidden]. With no edit, each row is its own probe row, and the first is known."""
+    if len(tokens) == 1:
+        return prompt.final[None]
+    feed = decoder.extended(prompt.feed, tokens[:-1])
+    rows = Rows.of([feed], [range(len(prompt), len(feed))])
+    [later] = Pass(Batch(decoder, [Branch(feed, prompt)], [len(prompt)]), rows).run()
+    return torch.cat([prompt.final[None], later])
 
 
 @guarded
@@ -78,9 +101,11 @@ def _by_edit(
 @guarded
 @torch.no_grad()
 def predicting_states(
-    decoder: Decoder, prompt: Prefill, tokens: Sequence[int], edit: Sequence[Change]
+    decoder: Decoder, prompt: Prefill, tokens: Sequence[int], edit: Sequence[Change] | None
 ) -> Tensor:
-    """[tokens, hidden]: the outputs that predict each token."""
+    """[tokens, hidden]: the outputs that predict each token. `None` is no edit and no replay."""
+    if edit is None:
+        return require_finite(_plain_states(decoder, prompt, tokens))
     [(_, states)] = replay(decoder, prompt, tokens, [edit])
     return require_finite(states[0].clone())
 
@@ -155,12 +180,12 @@ def mean_attention(decoder: Decoder, branch: Branch, rows: Group, keys: Group) -
 
 
 def _read_together(decoder: Decoder, prompt: Prefill, layers: Sequence[int]) -> list[list[int]]:
-    """Layers that share their masks. A GPU copies their keys quicker than it is given each."""
+    """Layers that share their masks. Copying their keys is quicker than taking each in turn."""
     alike = defaultdict(list)
     for layer in layers:
         query, scale = prompt.queries[layer]
         alike[decoder.kinds[layer], query.device, query.shape, scale].append(layer)
     n_keys = max(len(prompt), len(prompt.feed.streams[0]))
     fitting = decoder.budget.working * decoder.depth // (8 * n_keys * decoder.cache_bytes)
-    most = 1 if decoder.device.type == "cpu" else max(1, fitting)
+    most = max(1, fitting)
     return [own[n : n + most] for own in alike.values() for n in range(0, len(own), most)]

@@ -64,4 +64,5 @@ def _likelihood(trace: Trace, continuation: str) -> Likelihood:
     as_long = replace(
         trace, sample=replace(trace.sample, max_new_tokens=len(tokens), decoding=GREEDY)
     )
-    return Likelihood((-float(trace.logprobs(tokens).mean()), list(as_long.reply.tokens) == tokens))
+    loss = -trace.loglikelihood(tokens) / len(tokens)
+    return Likelihood((loss, list(as_long.reply.tokens) == tokens))

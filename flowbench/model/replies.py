@@ -125,6 +125,6 @@ def _likeliest_candidate(trace: Trace) -> Reply:
         scores = trace.next_logits()[[tokens[0] for tokens in spelt]]
     else:
         lengths = [len(tokens) if trace.sample.rank_by_mean else 1 for tokens in spelt]
-        scores = np.array([trace.logprobs(tokens).sum() for tokens in spelt]) / lengths
+        scores = np.array([trace.loglikelihood(tokens) for tokens in spelt]) / lengths
     best = int(scores.argmax())
     return Reply(candidates[best], tuple(spelt[best]))

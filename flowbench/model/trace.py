@@ -58,7 +58,7 @@ class Trace(Shown):
     state: Hashable
     """The model's, when it computed those."""
     edit: tuple[Change, ...] = ()
-    _predicting_states: dict[tuple[int, ...], Tensor] = field(default_factory=dict, init=False)
+    _predicting_states: dict[Hashable, Tensor] = field(default_factory=dict, init=False)
 
     def __repr__(self) -> str:
         return f"<Trace {self.sample.id!r}: {len(self)} tokens, {len(self.edit)} edits>"
@@ -227,8 +227,9 @@ class Trace(Shown):
         This trace, for the runner to decode along with others. If its keys would take much of the
         memory budget, its reply instead, so that they can be freed at once.
         """
-        is_large = self.prefill.spans[-1].slab.nbytes > self.model.decoder.budget.edited // 8
-        return self.reply if is_large else self
+        decoder, cross = self.model.decoder, self.prefill.cross
+        size = len(self) * decoder.cache_bytes + (cross.slab.nbytes if cross else 0)
+        return self.reply if size > decoder.budget.edited // 8 else self
 
     def contrast(self, other: Trace, strength: float, cutoff: float) -> JointReply:
         """Decode from `(1 + strength) * logits - strength * other's logits`, when it is asked for.
@@ -263,6 +264,14 @@ class Trace(Shown):
         """[tokens]: the log-probability of each token of a reply, given those before it."""
         unedited: Floats = self.logprobs_under([()], tokens, temperature)[0]
         return unedited
+
+    def loglikelihood(self, tokens: Sequence[int]) -> float:
+        """The sum of `logprobs`, but for rounding. On a trace with no edit it takes a pass less,
+        and none for one token. To compare edits, use `logprobs_under`."""
+        if self.edit:
+            return float(self.logprobs(tokens).sum())
+        tokens = self._answer(tokens)
+        return float(readouts.plain_logprobs(self.model.decoder, self.prefill, tokens).sum())
 
     def logprobs_under(
         self, edits: Sequence[Edit], tokens: Sequence[int], temperature: float = 1.0
@@ -301,7 +310,8 @@ class Trace(Shown):
     def divergence(self, other: Trace, tokens: Sequence[int]) -> Floats:
         """[tokens]: KL(this || other) of the next token, at each position of a reply."""
         self.model.require_current(other)
-        first, second = self._predicting(tokens), other._predicting(tokens)
+        edited = bool(self.edit or other.edit)  # then both are replayed, so that they round alike
+        first, second = (trace._predicting(tokens, replayed=edited) for trace in (self, other))
         return to_numpy(readouts.divergence(self.model.decoder, first, second))
 
     def read(self, at: At, tokens: Sequence[int] = ()) -> Values:
@@ -391,11 +401,10 @@ class Trace(Shown):
         tokens = self._answer(tokens, at_least=0)
         return reading.Readout(self, self.binder.location(at), tokens, contrast)
 
-    def _predicting(self, tokens: Sequence[int]) -> Tensor:
-        key = tuple(self._answer(tokens))
-        if key not in self._predicting_states:
-            edit, decoder = without_own_copies(self.edit, self.prefill, key), self.model.decoder
-            self._predicting_states[key] = readouts.predicting_states(
-                decoder, self.prefill, key, edit
-            )
-        return self._predicting_states[key]
+    def _predicting(self, tokens: Sequence[int], *, replayed: bool) -> Tensor:
+        answer = tuple(self._answer(tokens))
+        if (answer, replayed) not in self._predicting_states:
+            edit = without_own_copies(self.edit, self.prefill, answer) if replayed else None
+            states = readouts.predicting_states(self.model.decoder, self.prefill, answer, edit)
+            self._predicting_states[answer, replayed] = states
+        return self._predicting_states[answer, replayed]

@@ -21,6 +21,7 @@ def readouts(model):
     edits = [[], *([Cut(*trace.flow(flow), [2, 3, 4])] for flow in ("image->text", "text->last"))]
     return {
         "logprobs": trace.logprobs_under(edits, [5, 6, 7]),
+        "likelihood": np.array([trace.loglikelihood([n, n + 1]) for n in range(5, 21)]),
         "logits": trace.cut(*edits[1]).next_logits(),
         "attention": trace.attention(trace.group("after_image"), trace.group("patches")),
         "gradients": trace.attention_gradients(5, trace.group("patches")),

@@ -2,6 +2,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
+import torch
 
 from flowbench import Cut
 from flowbench.engine import attention
@@ -50,3 +51,43 @@ def test_scattered_rows_of_attention_come_in_runs_within_a_small_budget(tiny):
     expected = [layer[np.ix_(rows.positions, keys.positions)] for layer in eager]
     np.testing.assert_allclose(ours, expected, atol=1e-5)
     assert weights.call_count > 10 * model.depth
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("tokens", [[5], [5, 6], [5, 6, 7, 8]], ids=len)
+def test_a_replys_likelihood_and_divergence_equal_a_whole_pass_a_token(tiny, family, tokens):
+    model, close = tiny(family), {"atol": 3e-4 * slack(family)}
+    traces = model.trace([PICTURE, TWO_PICTURES])
+    cut = Cut("image", "last")
+
+    def distributions(sample, edit=()):
+        steps = (Literal(model, sample).logits(tokens[:n], edit) for n in range(len(tokens)))
+        return torch.stack(list(steps)).log_softmax(-1).cpu()
+
+    plain = distributions(PICTURE)
+    for other, expected in (
+        (traces[1], distributions(TWO_PICTURES)),
+        (traces[0].cut(cut), distributions(PICTURE, [cut])),
+    ):
+        of_tokens = expected[range(len(tokens)), tokens]
+        np.testing.assert_allclose(other.loglikelihood(tokens), of_tokens.sum(), **close)
+        divergence = (plain.exp() * (plain - expected)).sum(-1)
+        np.testing.assert_allclose(traces[0].divergence(other, tokens), divergence, **close)
+
+
+def test_with_no_edit_a_likelihood_takes_one_pass_and_none_for_one_token(tiny):
+    model = tiny()
+    [trace] = model.trace([PICTURE])
+    with patch.object(model.decoder, "run_layer", wraps=model.decoder.run_layer) as layers:
+        trace.loglikelihood([5])
+        assert not layers.called
+        trace.loglikelihood([5, 6, 7])
+        assert layers.call_count == model.depth
+
+
+@pytest.mark.parametrize("dtype", ["mixed", "bfloat16"])
+def test_in_16_bits_an_edit_that_does_nothing_has_no_divergence(tiny, dtype):
+    [trace] = tiny("llava", dtype).trace([PICTURE])
+    idle = trace.cut(Cut(trace.rows(()), "last"))
+    assert not trace.divergence(trace, [5, 6, 7]).any()
+    assert not trace.divergence(idle, [5, 6, 7]).any()

@@ -17,8 +17,8 @@ from flowbench.runner.encoding import EncodingThreads
 from flowbench.runner.job import Job
 from flowbench.runner.worker import run_samples
 from flowbench.testing import noise_picture
-from flowbench_plugins.probes import Ablation, Aif, Baseline, Vcd
-from support import PICTURE, questions
+from flowbench_plugins.probes import Ablation, Aif, Baseline, FrameOrders, Vcd
+from support import PICTURE, VIDEO, questions
 
 
 def one_a_picture(count):
@@ -82,6 +82,16 @@ def test_vcd_and_ablation_decode_many_samples_together_as_far_as_memory_allows(t
     tight, _, tight_steps = work(model, probe, samples, memory=2**-9)
     assert answers(together) == answers(alone) == answers(tight)
     assert len(steps) * 4 < len(single_steps) and len(steps) * 2 < len(tight_steps)
+
+
+def test_orders_of_frames_are_decoded_together_unless_their_keys_are_large(tiny):
+    model = tiny("llava")
+    together, _, steps = work(model, FrameOrders(), [VIDEO])
+    keys = len(model.trace([VIDEO])[0]) * model.decoder.cache_bytes
+    memory = 7 * keys / model.decoder.budget.edited * model.decoder.budget.total / 2**30
+    alone, _, single_steps = work(model, FrameOrders(), [VIDEO], memory=memory)
+    assert answers(together) == answers(alone) and len(together[0].conditions) == 3
+    assert (max(steps), max(single_steps)) == (3, 1)
 
 
 def test_held_pictures_and_prefixes_count_against_the_memory(tiny):

@@ -107,7 +107,7 @@ def _fork(answer: Sequence[int], contrast: Sequence[int]) -> Fork | None:
 def _likeliest(trace: flowbench.Trace, replies: Sequence[Sequence[int]]) -> list[int]:
     if len(replies) == 1:
         return list(replies[0])
-    return list(max(replies, key=lambda tokens: trace.logprobs(tokens).sum()))
+    return list(max(replies, key=trace.loglikelihood))
 
 
 def _with_boxes_blanked(trace: flowbench.Trace) -> tuple[Media, ...]:

@@ -43,12 +43,12 @@ class FrameOrders(Probe):
         video = replace(trace.sample.media[0], load=lambda: clip, outline=None)
         decoded = replace(trace.sample, media=(video,), regions=())
         answer = setup.right_answer(trace)
-        replies: dict[str, flowbench.Reply] = {}
+        replies: dict[str, flowbench.Trace | flowbench.Reply] = {}
         probability = {PLAIN: setup.probability(trace, answer)}
         for order in ORDERS:
             asked = trace.ask(media=reordered(decoded, order, len(clip.frames)).media)
-            replies[order], probability[order] = asked.reply, setup.probability(asked, answer)
-            del asked  # a video's keys are large, so free them before the next are made
+            replies[order], probability[order] = asked.as_answer(), setup.probability(asked, answer)
+            del asked  # a long video's keys are freed before the next are made
         return Finding({"probability": probability}, conditions=replies)
 
     def explain(self) -> Explanation:

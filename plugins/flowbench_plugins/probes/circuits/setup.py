@@ -59,7 +59,7 @@ def right_answer(trace: flowbench.Trace) -> list[int]:
     spelt = [trace.tokens_of(form) for form in forms if form] or [list(trace.reply.tokens)]
     if not spelt[0]:
         raise NotApplicable("The sample has no reference, and the reply is empty.")
-    return spelt[0] if len(spelt) == 1 else max(spelt, key=lambda ids: trace.logprobs(ids).sum())
+    return spelt[0] if len(spelt) == 1 else max(spelt, key=trace.loglikelihood)
 
 
 def capitalised(text: str) -> str:
@@ -72,7 +72,7 @@ def plain_text(text: str) -> str:
 
 
 def probability(trace: flowbench.Trace, answer: Sequence[int]) -> float:
-    return float(np.exp(trace.logprobs(answer).sum()))
+    return float(np.exp(trace.loglikelihood(answer)))
 
 
 def mean_patch(
