@@ -123,3 +123,11 @@ def test_the_table_says_when_a_rule_takes_one_end_of_the_range(tiny, tmp_path):
         ["large", 4],
     ]
     assert pieces(ratio=0.9)["Chosen ratios"].caption.endswith("Mean 0.90.")
+
+
+def test_one_sample_gets_its_ratio_and_no_histogram(tiny, tmp_path):
+    settings = {"data": questions(tmp_path, 1, 1), "plugin_options": {"ratio": 0.25}}
+    run = flowbench.evaluate("aif", "custom", model=tiny(), **settings)
+    pieces = {piece.title: piece for piece in run.summary.pieces}
+    assert pieces["Chosen ratio"].rows == [[run.samples[0].id, "0.25"]]
+    assert "Chosen ratios" not in pieces

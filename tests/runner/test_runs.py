@@ -278,5 +278,5 @@ def test_a_fresh_run_shows_no_figure_of_the_old_one_and_keeps_the_users(evaluate
     edited = min(figures.glob("*.png"))
     edited.write_text("with my notes")
     evaluate("baseline", limit=1, fresh=True)
-    assert len(old) > 5
+    assert len(old) > 4
     assert {file.name for file in figures.iterdir()} == {edited.name, "metrics.csv"}

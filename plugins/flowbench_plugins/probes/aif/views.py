@@ -62,6 +62,18 @@ def overview(run: Run, ratios: Sequence[float], rule: str | None) -> Overview:
             headline=True,
         )
     ]
+    if len(chosen) == 1:  # as after `ask`, with nothing to count
+        caption = "The share of the picture's patches that the text could not see."
+        rows: list[list[Any]] = [[run.probed[0].id, f"{chosen[0]:g}"]]
+        pieces = [
+            Table(
+                title="Chosen ratio",
+                caption=caption,
+                columns=["sample", "ratio"],
+                rows=rows,
+                headline=True,
+            )
+        ]
     names = [f"ratio {ratio}" for ratio in ratios]
     swept = [r for r in run.probed if names[0] in r.conditions and r.score is not None]
     if swept:
