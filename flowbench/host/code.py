@@ -20,6 +20,7 @@ import xxhash
 from flowbench.errors import UsageError
 from flowbench.host.probe import Probe
 from flowbench.host.task import Task
+from flowbench.inputs.fingerprint import tensor_fingerprint
 from flowbench.inputs.options import Plugin
 from flowbench.inputs.source_files import SourceFiles
 from flowbench.model.adapter import Adapter
@@ -79,8 +80,7 @@ class _Hasher(pickle.Pickler):
         """What stands for the value, or None for data that pickle takes as it is."""
         torch = sys.modules.get("torch")
         if torch and isinstance(value, torch.Tensor):
-            content = value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
-            return str(value.dtype), tuple(value.shape), xxhash.xxh3_64_digest(content)
+            return tensor_fingerprint(value)
         if isinstance(value, set | frozenset):
             return sorted(value, key=repr)
         if isinstance(value, ModuleType):

@@ -5,20 +5,17 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from pydantic import ConfigDict, TypeAdapter
+from pydantic import TypeAdapter
 
 from flowbench.errors import SampleError
 from flowbench.host.probe import Overview, Probe
 from flowbench.results.numbers import numbers
-from flowbench.results.pieces import Explanation, Piece, Table
+from flowbench.results.pieces import PIECE, Explanation, Piece, Table, as_json
 from flowbench.results.records import plain_json
 from flowbench.results.run import Run
 from flowbench.results.statistics import Estimate
 
 log = logging.getLogger("flowbench")
-_PIECE: TypeAdapter[Piece] = TypeAdapter(
-    Piece, config=ConfigDict(defer_build=True, ser_json_inf_nan="constants")
-)
 _EXPLANATION = TypeAdapter(Explanation)
 
 
@@ -64,8 +61,7 @@ def checked_explanation(probe: Probe, method: Probe | None = None) -> Explanatio
 
 def _as_saved(piece: Piece) -> Piece:
     """The piece as it will be read back, with NumPy's numbers as Python's."""
-    text = _PIECE.dump_json(piece, warnings=False, fallback=lambda value: value.tolist())
-    saved = _PIECE.validate_json(text)
+    saved = PIECE.validate_json(as_json(piece))
     numbers(saved)  # raises if a chart has fewer values than places for them
     if isinstance(saved, Table):
         if any(len(row) != len(saved.columns) for row in saved.rows):

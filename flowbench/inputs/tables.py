@@ -30,9 +30,7 @@ def read_table(file: Path, column: str, *alternatives: str) -> list[Row]:
     elif suffix in (".xlsx", ".xls", ".ods"):
         rows = _read_workbook(file, columns)
     elif suffix in (".jsonl", ".json", ".ndjson"):
-        values = read_json(file)
-        is_array = len(values) == 1 and isinstance(values[0], list)
-        rows = _from_objects(file, values[0] if is_array else values, column)
+        rows = _from_objects(file, read_json(file, unwrap=True), column)
     elif suffix == ".parquet":
         rows = _from_objects(file, _read_parquet(file), column)
     else:
@@ -40,8 +38,8 @@ def read_table(file: Path, column: str, *alternatives: str) -> list[Row]:
     return [row for row in rows if row]
 
 
-def read_json(file: Path) -> list[Any]:
-    """The JSON values in a file: one, or one a line."""
+def read_json(file: Path, *, unwrap: bool = False) -> list[Any]:
+    """The JSON values in a file: one, or one a line. With `unwrap`, a lone array's items."""
     content, decoder, values = _read_bytes(file), json.JSONDecoder(), []
     not_blank, end = re.compile(r"\S"), 0
     try:
@@ -55,7 +53,7 @@ def read_json(file: Path) -> list[Any]:
         ) from None
     except (ValueError, RecursionError) as error:
         raise FlowbenchError(f"{file} is not JSON or JSON Lines: {error}") from None
-    return values
+    return values[0] if unwrap and len(values) == 1 and isinstance(values[0], list) else values
 
 
 def read_text(file: Path) -> str:

@@ -10,10 +10,10 @@ from functools import partial
 from typing import Any
 
 import torch
-import xxhash
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
+from flowbench.inputs.fingerprint import tensor_fingerprint
 from flowbench.model.state import users_hooks
 
 FEWEST_VALUES = 2**18
@@ -26,20 +26,16 @@ class Tiles:
 
     def __init__(self, room: int) -> None:
         self._room = room
-        self._outputs: dict[bytes, Any] = {}
+        self._outputs: dict[str, Any] = {}
         """The one that was used last comes last."""
 
     @contextmanager
     def one_at_a_time(self, model: Any) -> Iterator[None]:
         """For towers built as CLIP's and SigLIP's are. A user's hook in one gets all the tiles."""
-        owner = model.base_model
-        towers = [getattr(owner, name) for name in TOWER_NAMES if hasattr(owner, name)]
-        plain = [t for t in towers if "forward" not in vars(t) and not users_hooks(t)]
-        split = [
-            tower for tower in plain if hasattr(tower, "encoder") and model.device.type == "cpu"
-        ]
+        names = TOWER_NAMES if model.device.type == "cpu" else ()
+        towers: list[Any] = [getattr(model.base_model, name, None) for name in names]
         with ExitStack() as undo:
-            for tower in split:
+            for tower in filter(_can_split, towers):
                 tower.forward = partial(self._by_tile, tower.forward)
                 undo.callback(delattr, tower, "forward")
                 undo.enter_context(
@@ -58,19 +54,17 @@ class Tiles:
         return tree_map(lambda *parts: None if parts[0] is None else torch.cat(parts), *outputs)
 
     def _output(self, forward: Callable[..., Any], args: Any, options: Any) -> Any:
-        digest = xxhash.xxh3_128(repr(list(options)).encode())
-        for value in tree_leaves((args, options)):
-            if isinstance(value, Tensor):
-                digest.update(value.contiguous().view(-1).view(torch.uint8).numpy().data)
-                value = value.shape, value.dtype
-            digest.update(repr(value).encode())
-        key = digest.digest()
+        key = repr(tree_map_only(Tensor, tensor_fingerprint, (args, options)))
         output = self._outputs.pop(key) if key in self._outputs else forward(*args, **options)
         self._outputs[key] = output
         size = sum(value.nbytes for value in tree_leaves(output) if isinstance(value, Tensor))
         while len(self._outputs) * size > self._room:
             del self._outputs[next(iter(self._outputs))]
         return output
+
+
+def _can_split(tower: Any) -> bool:
+    return hasattr(tower, "encoder") and "forward" not in vars(tower) and not users_hooks(tower)
 
 
 def _row_by_row(encoder: Any, args: Any, options: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import io
 import math
-import re
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from flowbench.report.cells import cell_text
+from flowbench.report.look import COLUMN, DIVERGING, TWO_COLUMNS, with_arrows
 from flowbench.results.pieces import Bars, Curves, Grid
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -30,10 +30,7 @@ STYLE: Any = {
     "text.parse_math": False,
     "savefig.dpi": 300,
 }
-COLUMN, TWO_COLUMNS = 3.25, 6.875
-"""The width of a paper's column and of its text, in inches."""
 CHARACTERS_AN_INCH = 17
-DIVERGING = LinearSegmentedColormap.from_list("", ["#b35806", "#f7f7f7", "#2166ac"])
 FEW_POINTS = 8
 """A line with no more points than this shows each of them."""
 GRID_ROW_INCHES = 0.11
@@ -86,10 +83,6 @@ def draw_charts(
         return {form: saved_as(figure, form) for form in forms}
 
 
-def with_arrows(text: str) -> str:
-    return re.sub(r"(?<=\w)->(?=\w)", "→", text)
-
-
 def saved_as(figure: Figure, form: str, **options: Any) -> bytes:
     content = io.BytesIO()
     figure.savefig(content, format=form, **options)
@@ -140,7 +133,7 @@ def _bars(axes: Any, piece: Bars) -> None:
 
 def _grid(axes: Any, piece: Grid, limits: tuple[float, float], height: float) -> None:
     values = np.array(piece.values, dtype=float)
-    colours = "Blues" if piece.centre is None else DIVERGING
+    colours = "Blues" if piece.centre is None else LinearSegmentedColormap.from_list("", DIVERGING)
     image = axes.imshow(values, aspect="auto", cmap=colours, clim=limits)
     has_numbers = len(piece.columns) <= 8
     for (row, column), value in np.ndenumerate(values) if has_numbers else ():

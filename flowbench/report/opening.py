@@ -33,8 +33,8 @@ def explanation_of(run: Run) -> Explanation:
     return Explanation(f"The model answered under the probe {run.manifest.plugin}.")
 
 
-def opening(run: Run) -> str:
-    explanation, under = explanation_of(run), run.summary.under
+def opening(run: Run, explanation: Explanation) -> str:
+    under = run.summary.under
     return captions.sentences(
         f"The model was first changed by {under}." if under else "",
         explanation.intervention,

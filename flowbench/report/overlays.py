@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from flowbench.inputs.sample import Region
-from flowbench.report.figures import COLUMN, STYLE, TWO_COLUMNS, saved_as, with_arrows
+from flowbench.report.figures import STYLE, saved_as
+from flowbench.report.look import COLUMN, TOP_PERCENTILE, TWO_COLUMNS, with_arrows
 from flowbench.results.pieces import Overlay, Shading
 from flowbench.results.records import Record
 from flowbench.results.run import Run
@@ -84,8 +85,8 @@ def _limits(shading: Shading, among: Sequence[Shading]) -> tuple[float, float]:
     """The same in all frames, and for all shadings of one scale."""
     alike = [other for other in among if shading.scale and other.scale == shading.scale]
     values = np.array([other.values for other in alike or [shading]], dtype=float)
-    low, nearly_all, high = np.nanpercentile(values, [0, 98, 100])
-    return low, nearly_all if nearly_all > low else high  # a few sinks would take the whole scale
+    low, nearly_all, high = np.nanpercentile(values, [0, TOP_PERCENTILE, 100])
+    return low, nearly_all if nearly_all > low else high
 
 
 def _draw_frame(axes: Any, frame: Frame, regions: Sequence[Region]) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import Field
+from pydantic import ConfigDict, Field, TypeAdapter
 
 from flowbench.errors import UsageError
 from flowbench.results.display import Shown
@@ -202,3 +202,12 @@ Piece = Annotated[
     Curves | Bars | Grid | Table | Overlay | ColouredText, Field(discriminator="kind")
 ]
 """Anything that a probe's summary or view can show."""
+
+PIECE: TypeAdapter[Piece] = TypeAdapter(
+    Piece, config=ConfigDict(defer_build=True, ser_json_inf_nan="constants")
+)
+
+
+def as_json(piece: Piece) -> bytes:
+    """NumPy's numbers are written as Python's, and undefined ones as NaN or Infinity."""
+    return PIECE.dump_json(piece, warnings=False, fallback=lambda value: value.tolist())

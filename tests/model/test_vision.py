@@ -45,6 +45,22 @@ def test_the_routes_for_large_pictures_give_the_stock_logits(tiny, family, monke
         np.testing.assert_allclose(found, expected, atol=3e-4 * slack(family))
 
 
+@pytest.mark.parametrize("family", ["smolvlm", "llava", "gemma3"])
+@pytest.mark.parametrize("dtype", ["mixed", "bfloat16", "float16"])
+def test_in_16_bits_tiles_one_at_a_time_are_as_near_the_truth_as_in_a_batch(
+    tiny_folder, family, dtype, monkeypatch
+):
+    def features(dtype):
+        model = load_model(tiny_folder(family), dtype=dtype, device="cpu")
+        return model.patch_features(TWO_PICTURES), len(model._prefixes._tiles._outputs)
+
+    (truth, _), (batched, n_kept_before) = features("float32"), features(dtype)
+    monkeypatch.setattr(tiles, "FEWEST_VALUES", 1)
+    split, n_kept = features(dtype)
+    assert n_kept_before == 0 and n_kept >= 2
+    assert np.linalg.norm(split - truth) < 1.5 * np.linalg.norm(batched - truth)
+
+
 def test_a_tile_goes_through_the_tower_once_until_the_weights_change(tiny_folder, monkeypatch):
     monkeypatch.setattr(tiles, "FEWEST_VALUES", 1)
     model = load_model(tiny_folder(), device="cpu")

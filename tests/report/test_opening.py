@@ -3,8 +3,12 @@ import pytest
 import flowbench
 from flowbench import Estimate, Probe, Record, in_words
 from flowbench.report.comparison.joint import joint_overview
-from flowbench.report.opening import opening
+from flowbench.report.opening import explanation_of, opening
 from made_runs import asked, made_run, scored, yes_or_no
+
+
+def opening_of(run):
+    return opening(run, explanation_of(run))
 
 
 @pytest.mark.parametrize(
@@ -22,7 +26,7 @@ from made_runs import asked, made_run, scored, yes_or_no
 def test_the_opening_gives_the_change_with_its_certainty(tmp_path, n_fixed, n, ending):
     """The intervals are those of scipy's one-sample t test."""
     results = [asked(i, i, probe={}, baseline=yes_or_no(i >= n_fixed, True)) for i in range(n)]
-    assert f"changes accuracy by {ending}" in opening(made_run(tmp_path / "run", results))
+    assert f"changes accuracy by {ending}" in opening_of(made_run(tmp_path / "run", results))
 
 
 def test_a_probe_that_cannot_explain_itself_is_told_by_its_docstring(tmp_path, caplog):
@@ -35,7 +39,9 @@ def test_a_probe_that_cannot_explain_itself_is_told_by_its_docstring(tmp_path, c
             return "no explanation"
 
     run = made_run(tmp_path / "run", [asked(0, 0, probe={})], probe=Mute())
-    assert opening(run).startswith("The probe mute was run. Hides the sky. The accuracy is 100.0%")
+    assert opening_of(run).startswith(
+        "The probe mute was run. Hides the sky. The accuracy is 100.0%"
+    )
     assert "could not explain itself" in caplog.text
 
 

@@ -218,7 +218,7 @@ function bars(piece, shared, room) {
 function grid(piece, { panels }, room) {
   const alike = panels.filter((panel) => panel.unit === piece.unit && panel.centre === piece.centre);
   const [zmin, zmax] = extent(alike.flatMap((panel) => panel.limits));
-  const colours = piece.centre === null ? ["#f7fbff", "#6baed6", "#08306b"] : ["#b35806", "#f7f7f7", "#2166ac"];
+  const colours = piece.centre === null ? ["#f7fbff", "#6baed6", "#08306b"] : data.look.diverging;
   const lettersAColumn = room.across / piece.columns.length;
   // Cells that show their numbers need no colour bar.
   const hasNumbers = lettersAColumn >= 4.5;

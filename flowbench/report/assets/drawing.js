@@ -1,8 +1,7 @@
 // Lays out SVG for a saved figure, and the keys that the page shares with it.
 // A block is { node, width, height }, in pixels of which 96 make an inch.
 
-const COLUMN = 3.25 * 96;
-const TWO_COLUMNS = 6.875 * 96;
+const [COLUMN, TWO_COLUMNS] = data.look.inches.map((inches) => inches * 96);
 const PRINT_FONT = { family: "Helvetica, Arial, sans-serif", size: 9.5 };
 const ruler = document.createElement("canvas").getContext("2d");
 

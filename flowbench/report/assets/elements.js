@@ -5,7 +5,7 @@ const data = JSON.parse(byId("data").textContent);
 const short = (value) => (Number.isFinite(value) ? String(Number(value.toPrecision(3))) : "undefined");
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 // For labels, and never for what a user or a model wrote.
-const arrows = (text) => text.replace(/(?<=\w)->(?=\w)/g, "→");
+const arrows = (text) => text.replace(new RegExp(data.look.arrow, "g"), "→");
 const oneLine = (text) => text.replaceAll("\n", "↵").replace(/^ +$/, "␣");
 
 const storedPicture = (number) => `data:image/jpeg;base64,${byId(`store-${number}`).textContent}`;

@@ -55,7 +55,7 @@ function palette(shadings, shown) {
     // A few sink patches would otherwise take the whole colour scale.
     const sorted = shadings.flatMap((shading) => shown.map((index) => shading.values[index] ?? 0)).sort((a, b) => a - b);
     const low = sorted[0] ?? 0;
-    const high = [sorted[Math.floor(0.98 * (sorted.length - 1))], sorted.at(-1)].find((value) => value > low) ?? low;
+    const high = [sorted[Math.floor(data.look.topShare * (sorted.length - 1))], sorted.at(-1)].find((value) => value > low) ?? low;
     const share = (value) => Math.min(Math.max((value - low) / (high - low || 1), 0), 1);
     const colourOf = (shading, index) => viridis(share(shading.values[index]));
     return { opacity: 0.62, colourOf, key: rampKey(low, high, viridis, scale || name, high < sorted.at(-1)) };

@@ -14,6 +14,7 @@ from flowbench.host.run_plugins import probe_of
 from flowbench.report.comparison.names import run_names
 from flowbench.report.export import CHANGED_BY_SPREADSHEETS
 from flowbench.report.faults import left_out_on_fault
+from flowbench.report.look import FOR_THE_PAGE
 from flowbench.report.opening import TERMS, explanation_of, opening
 from flowbench.report.page.packing import pack_piece
 from flowbench.report.page.samples import pack_samples
@@ -51,6 +52,7 @@ def render_page(
         "samples": samples,
         "notes": notes,
         "changedBySpreadsheets": CHANGED_BY_SPREADSHEETS.pattern,
+        "look": FOR_THE_PAGE,
     }
     assets = files("flowbench.report") / "assets"
     return Template((assets / "page.html").read_text("utf-8")).substitute(
@@ -77,12 +79,13 @@ def _overview(run: Run, name: str) -> dict[str, Any]:
             f"The probe {manifest.plugin} is not at hand, so samples lack its views. "
             "Install it, or name its file with --load."
         )
+    explanation = explanation_of(run)
     settings = manifest.model_dump(mode="json", exclude={"command", "drawn_media"})
     return {
         "name": name,
         "model": _without_paths(manifest.model, manifest),
-        "opening": without_folders(opening(run)),
-        "terms": TERMS | dict(explanation_of(run).terms),
+        "opening": without_folders(opening(run, explanation)),
+        "terms": TERMS | dict(explanation.terms),
         "counts": counts(run),
         "notes": [without_folders(note) for note in notes],
         "command": shlex.join(_without_paths(shlex.split(manifest.command), manifest)),

@@ -7,18 +7,16 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter
 
 from flowbench.report.captions import explaining_chart
 from flowbench.report.cells import cell_text
 from flowbench.report.export import as_csv
 from flowbench.report.page.store import Store
 from flowbench.report.paths import without_folders
-from flowbench.results.pieces import ColouredText, Grid, Overlay, Piece, Table
+from flowbench.results.pieces import ColouredText, Grid, Overlay, Piece, Table, as_json
 
 BYTES_A_NUMBER = 4
 """About what a number of a curve takes in the store."""
-_PIECE: TypeAdapter[Piece] = TypeAdapter(Piece)
 
 
 def pack_piece(piece: Piece) -> dict[str, Any]:
@@ -71,8 +69,7 @@ def _fields(piece: Piece, parse_float: Any) -> dict[str, Any]:
         fields["csv"] = as_csv(piece)
     else:
         bare = replace(piece, curves=None) if isinstance(piece, ColouredText) else piece
-        text = _PIECE.dump_json(bare, warnings=False, fallback=lambda value: value.tolist())
-        fields = json.loads(text, parse_float=parse_float)
+        fields = json.loads(as_json(bare), parse_float=parse_float, parse_constant=lambda _: None)
     if isinstance(piece, Grid):
         fields["limits"] = piece.colour_limits
     return fields | {"caption": without_folders(piece.caption)}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from flowbench.host.probe import Probe
 from flowbench.host.run_plugins import probe_of
@@ -22,6 +22,16 @@ WANTED = 0
 """The priority of the samples that were asked for by their ids."""
 
 
+class _Entry(NamedTuple):
+    """A sample that the page lists."""
+
+    place: int
+    """In the runs' order."""
+    sample: Match
+    is_wanted: bool
+    packed: dict[str, Any]
+
+
 def pack_samples(
     runs: Sequence[Run], store: Store, budget: int, wanted: Sequence[str] = ()
 ) -> tuple[list[Any], list[str]]:
@@ -30,43 +40,53 @@ def pack_samples(
     Texts may take half of the budget, and pictures are shrunk to half of the rest. Views fill it.
     """
     samples = _samples_by_task(runs)
-    priorities = [_priority(sample, wanted) for sample in samples]
-    listed: dict[int, dict[str, Any]] = {}
-    room = budget
-    for index in sorted(range(len(samples)), key=priorities.__getitem__)[:MOST_SAMPLES]:
-        listed[index] = pack_texts(samples[index], runs)
-        room -= len(script_json(listed[index])) + NUMBERS_SIZE * len(samples[index])
+    by_priority = sorted(range(len(samples)), key=lambda index: _priority(samples[index], wanted))
+    entries, room = [], budget
+    for index in by_priority[:MOST_SAMPLES]:
+        sample = samples[index]
+        is_wanted = _priority(sample, wanted) == WANTED
+        entries.append(_Entry(index, sample, is_wanted, pack_texts(sample, runs)))
+        room -= len(script_json(entries[-1].packed)) + NUMBERS_SIZE * len(sample)
         if room < budget / 2:
             break
 
-    pictures = Pictures(runs, store, (samples[index] for index in listed), room / 2)
-    illustrated = []
-    for index, packed in listed.items():
-        length_before = len(store)
-        media = pictures.add(samples[index], in_full=priorities[index] == WANTED)
-        if store.size > room * 2 / 3:  # they cannot shrink further, and views need room too
-            store.truncate(length_before)
-            break
-        packed["media"] = media
-        illustrated.append(index)
+    pictures = Pictures(runs, store, (entry.sample for entry in entries), room / 2)
+    # Where pictures cannot shrink to their half, views still get a third.
+    n_pictures = _add_pictures(entries, pictures, store, room * 2 / 3)
+    n_views = _add_views(entries[:n_pictures], runs, store, room)
 
-    probes, n_views = [probe_of(run) for run in runs], 0
-    for index in illustrated:
-        length_before, sample = len(store), samples[index]
+    notes = _notes_on_room(len(samples), len(entries), n_pictures, n_views)
+    if pictures.n_missing:
+        notes.append(f"Previews missing from the run folder: {pictures.n_missing:,}.")
+    return [entry.packed for entry in sorted(entries, key=lambda entry: entry.place)], notes
+
+
+def _add_pictures(entries: Sequence[_Entry], pictures: Pictures, store: Store, room: float) -> int:
+    """To as many of the first entries as the store has `room` for. Gives their number."""
+    for n_done, entry in enumerate(entries):
+        length_before = len(store)
+        media = pictures.add(entry.sample, in_full=entry.is_wanted)
+        if store.size > room:
+            store.truncate(length_before)
+            return n_done
+        entry.packed["media"] = media
+    return len(entries)
+
+
+def _add_views(entries: Sequence[_Entry], runs: Sequence[Run], store: Store, room: float) -> int:
+    """As `_add_pictures`."""
+    probes = [probe_of(run) for run in runs]
+    for n_done, (_, sample, is_wanted, packed) in enumerate(entries):
+        length_before = len(store)
         # One share is held back, since views differ in size.
-        share = (room - store.size) / (len(illustrated) - n_views + 1) / len(sample)
-        share = math.inf if priorities[index] == WANTED else share
+        share = (room - store.size) / (len(entries) - n_done + 1) / len(sample)
+        share = math.inf if is_wanted else share
         views = [_view(runs[i], probes[i], record, store, share) for i, record in sample.items()]
         if store.size > room:
             store.truncate(length_before)
-            break
-        listed[index]["views"] = views
-        n_views += 1
-
-    notes = _notes_on_room(len(samples), len(listed), len(illustrated), n_views)
-    if pictures.n_missing:
-        notes.append(f"Previews missing from the run folder: {pictures.n_missing:,}.")
-    return [listed[index] for index in sorted(listed)], notes
+            return n_done
+        packed["views"] = views
+    return len(entries)
 
 
 def _samples_by_task(runs: Sequence[Run]) -> list[Match]:

@@ -101,3 +101,8 @@ def own_sources_note(record: Record) -> str:
 def check_below(count: int, what: str, *indices: int) -> None:
     if max(indices, default=0) >= count:
         raise UsageError(f"There is no {what} {max(indices)}: this model has 0 to {count - 1}.")
+
+
+def with_rows(model: "flowbench.Model", groups: Iterable[str]) -> list[str]:
+    """These groups, but for the picture where it lies in cross-attention and has no rows."""
+    return [name for name in groups if name != "image" or not model.cross_layers]

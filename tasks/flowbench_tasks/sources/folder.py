@@ -32,9 +32,7 @@ def find_media(data: Path | None, *patterns: str, required: bool) -> Path:
 
 def json_rows(file: Path) -> list[Any]:
     """One array, or one object a line."""
-    values = read_json(file)
-    rows = values[0] if len(values) == 1 and isinstance(values[0], list) else values
-    if not rows:
+    if not (rows := read_json(file, unwrap=True)):
         raise FlowbenchError(f"{file} is empty.")
     return rows
 

@@ -33,8 +33,10 @@ from flowbench import (
 )
 from flowbench_plugins.probes.causal import linear_probe
 from flowbench_plugins.probes.circuits.setup import plain_text
-from flowbench_plugins.probes.options import GroupNames, Layers, check_below, is_empty
+from flowbench_plugins.probes.options import GroupNames, Layers, check_below, is_empty, with_rows
 from flowbench_plugins.probes.terms import group_terms
+
+DEFAULT_GROUPS = "image", "question", "last", "answer"
 
 
 class Activations(Probe):
@@ -88,7 +90,7 @@ class Activations(Probe):
         return Finding({"file": file, "layers": layers, "norm": norms}, arrays)
 
     def explain(self) -> Explanation:
-        terms = group_terms(self.groups or ("image", "question", "last", "answer")) | {
+        terms = group_terms(self.groups or DEFAULT_GROUPS) | {
             "shuffled": "a control: the same classifier, on labels that are dealt out at random",
             "commonest": "the accuracy of always guessing the commonest label",
         }
@@ -126,9 +128,8 @@ class Activations(Probe):
         return [_norms([record], list(found["norm"])), saved]
 
     def _groups(self, trace: flowbench.Trace) -> dict[str, Group]:
-        """Those that have a token in this sample. Under cross-attention the picture has none."""
-        of_text = ["question", "last", "answer"]
-        names = self.groups or (of_text if trace.model.cross_layers else ["image", *of_text])
+        """Those that have a token in this sample."""
+        names = self.groups or with_rows(trace.model, DEFAULT_GROUPS)
         groups = {name: trace.group(name) for name in names}
         absent = trace.rows((), answer=not trace.reply.tokens)
         if present := {n: group for n, group in groups.items() if not is_empty(group - absent)}:

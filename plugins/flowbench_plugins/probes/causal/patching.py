@@ -34,10 +34,12 @@ from flowbench_plugins.probes.options import (
     is_empty,
     refuse_linear,
     window_around,
+    with_rows,
 )
 from flowbench_plugins.probes.terms import group_terms
 
 Floats = NDArray[np.float64]
+DEFAULT_GROUPS = {"group": ["image", "question", "last"], "patch": ["patches"], "head": ["last"]}
 
 
 class Column(NamedTuple):
@@ -148,7 +150,7 @@ class Patching(Probe):
             f"To find what carries the answer, {how[self.direction]}, one place at a "
             f"time{estimated}.",
             paper="Meng et al. (NeurIPS 2022), and is known as activation patching",
-            terms=group_terms(self.groups or ("image", "question", "last")) | patching_views.TERMS,
+            terms=group_terms(self.groups or DEFAULT_GROUPS[self.by]) | patching_views.TERMS,
         )
 
     def summarise(self, run: Run) -> Overview:
@@ -158,23 +160,15 @@ class Patching(Probe):
         return self._views(run).of_sample(record)
 
     def _views(self, run: Run) -> patching_views.Views:
-        return patching_views.Views(
-            run, self.by, self.direction, self.method, len(self.groups or ())
-        )
+        return patching_views.Views(run, self.by, self.direction, self.method)
 
     @property
     def _site(self) -> Literal["residual", "attention", "mlp", "head"]:
         return "head" if self.by == "head" else self.site
 
     def _groups(self, trace: flowbench.Trace) -> dict[str, Group]:
-        """Under cross-attention the picture has no rows, so the default leaves it out."""
-        of_text = ["question", "last"]
-        by_default = {
-            "group": of_text if trace.model.cross_layers else ["image", *of_text],
-            "patch": ["patches"],
-            "head": ["last"],
-        }
-        groups = {name: trace.group(name) for name in self.groups or by_default[self.by]}
+        names = self.groups or with_rows(trace.model, DEFAULT_GROUPS[self.by])
+        groups = {name: trace.group(name) for name in names}
         for name, group in groups.items():
             if is_empty(group):
                 raise NotApplicable(f"The group {name} has no token in this sample.")

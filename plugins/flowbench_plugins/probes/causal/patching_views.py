@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from flowbench import (
     Curves,
@@ -23,12 +22,12 @@ from flowbench import (
     Shading,
     Table,
     in_words,
-    statistics,
 )
+from flowbench_plugins.probes.causal import logit_gaps
+from flowbench_plugins.probes.causal.agreement import N_TOP, agreement
 from flowbench_plugins.probes.causal.charts import by_category, head_grid
 
 Floats = NDArray[np.float64]
-N_TOP = 10
 MOST_SHADINGS = 5
 TERMS = {
     "share restored": "how much of the real picture's answer comes back: 0 is none, and 1 is all",
@@ -47,16 +46,15 @@ class Views:
     by: str
     direction: str
     method: str
-    n_groups: int
 
     def overview(self) -> Overview:
         records = self.run.probed
         found = self._heads(records) if self.by == "head" else self._layers(records)
         values, pieces = dict(found.values), list(found.pieces)
         if self.method == "attribution":
-            values["agreement"], table = self._agreement(records)
+            values["agreement"], table = agreement(records, self._at_all_sites)
             pieces.append(table)
-        return Overview(values, [*pieces, _pairs(records)], found.result)
+        return Overview(values, [*pieces, logit_gaps.of_run(records)], found.result)
 
     def of_sample(self, record: Record) -> list[Piece]:
         layers, tables = record.found["layers"], self._tables(record, self._shown)
@@ -64,13 +62,13 @@ class Views:
         if self.by == "patch":
             pieces = [self._overlay(record, tables["patches"])]
         elif self.by == "head":
-            pieces = [self._grid(name, table, layers) for name, table in tables.items()]
+            pieces = [*self._grids(tables, layers)]
         else:
             lines = [Series(name, table.tolist()) for name, table in tables.items()]
             pieces = [self._curves("Patching", layers, lines)]
         if self.method == "attribution":
             pieces.append(self._top_sites(record))
-        return [*pieces, _pair(record)]
+        return [*pieces, logit_gaps.of_sample(record)]
 
     @property
     def _shown(self) -> str:
@@ -87,6 +85,9 @@ class Views:
             {"patches": self.run.arrays(record)[key]} if self.by == "patch" else record.found[key]
         )
         return {name: np.array(table, dtype=float) for name, table in saved.items()}
+
+    def _at_all_sites(self, record: Record, key: str) -> Floats:
+        return np.concatenate([table.ravel() for table in self._tables(record, key).values()])
 
     def _lines(self, record: Record) -> dict[str, Floats]:
         """A value a layer. Samples have different patches, so those are summed up first."""
@@ -106,7 +107,7 @@ class Views:
         def pooled_lines(some: Sequence[Record]) -> dict[str, list[Estimate]]:
             having = {name: [r for r in some if name in lines[r.id]] for name in names}
             return {
-                name: _pooled(own, [lines[r.id][name] for r in own])
+                name: logit_gaps.pooled(own, [lines[r.id][name] for r in own])
                 for name, own in having.items()
                 if own
             }
@@ -159,7 +160,7 @@ class Views:
         layers, tables = records[0].found["layers"], [self._tables(r, self._shown) for r in records]
         means, rows = {}, list[list[Any]]()
         for name, first in tables[0].items():
-            pooled = _pooled(records, [own[name].ravel() for own in tables])
+            pooled = logit_gaps.pooled(records, [own[name].ravel() for own in tables])
             means[name] = np.reshape([cell.value for cell in pooled], first.shape)
             for (row, head), cell in zip(np.ndindex(first.shape), pooled, strict=True):
                 rows.append([name, layers[row], head, cell])
@@ -171,46 +172,10 @@ class Views:
             rows=rows[:N_TOP],
             headline=True,
         )
-        grids = [self._grid(name, table, layers) for name, table in means.items()]
+        grids = self._grids(means, layers)
         _, layer, head, share = rows[0]
         result = self._largest(f"the top head, {head} of layer {layer},", share, records)
         return Overview({"layers": layers, self._shown: means}, [*grids, top], result)
-
-    def _agreement(self, records: Sequence[Record]) -> tuple[dict[str, float], Table]:
-        """How well the estimates rank the sites that were also patched for real."""
-        from scipy.stats import spearmanr
-
-        measures: dict[str, dict[int, float]] = {}
-        for index, record in enumerate(records):
-            exact, estimated = (
-                np.concatenate([table.ravel() for table in self._tables(record, key).values()])
-                for key in ("restored", "estimated")
-            )
-            is_patched, own = ~np.isnan(exact), {}
-            exact, estimated = exact[is_patched], estimated[is_patched]
-            if len(set(exact)) > 1 and len(set(estimated)) > 1:
-                own["rank correlation"] = spearmanr(exact, estimated).statistic
-            if len(exact):
-                own["mean absolute error"] = np.abs(exact - estimated).mean()
-            if is_patched.all() and len(exact) > N_TOP:
-                top, guessed = (
-                    np.argsort(-np.abs(shares))[:N_TOP] for shares in (exact, estimated)
-                )
-                own[f"share of the top {N_TOP} found"] = np.isin(top, guessed).mean()
-            for name, value in own.items():
-                measures.setdefault(name, {})[index] = value
-        means = {
-            name: statistics.mean(list(found.values()), [records[n].group for n in found])
-            for name, found in measures.items()
-        }
-        table = Table(
-            title="Attribution beside exact patching",
-            caption="Within each sample, over the sites that were patched for real.",
-            columns=["", "mean", "n"],
-            rows=[[name, mean, len(measures[name])] for name, mean in means.items()],
-            headline=True,
-        )
-        return {name: mean.value for name, mean in means.items()}, table
 
     def _top_sites(self, record: Record) -> Table:
         layers, estimates = record.found["layers"], self._tables(record, "estimated")
@@ -252,25 +217,14 @@ class Views:
             **more,
         )
 
-    def _grid(self, name: str, table: Floats, layers: Sequence[int]) -> Grid:
+    def _grids(self, tables: Mapping[str, Floats], layers: Sequence[int]) -> list[Grid]:
         caption = "A cell is one head. Blue ones carry the answer, and orange ones work against it."
-        title = f"Patching by head, at {name}"
-        figure = "Patching by head" if self.n_groups > 1 else ""
-        return head_grid(
-            title, table, layers, unit=self._unit.lower(), caption=caption, figure=figure
-        )
-
-
-def _gap(record: Record) -> float:
-    differences = record.found["logit_difference"]
-    return float(differences["sample"] - differences["counterfactual"])
-
-
-def _pooled(records: Sequence[Record], shares: ArrayLike) -> list[Estimate]:
-    """For each column of [samples, columns]: the mean change over the mean gap."""
-    gaps = np.array([_gap(record) for record in records])
-    changes = np.asarray(shares) * gaps[:, None]
-    return statistics.ratios(changes, gaps, [record.group for record in records])
+        shared = {"unit": self._unit.lower(), "caption": caption}
+        shared["figure"] = "Patching by head" if len(tables) > 1 else ""
+        return [
+            head_grid(f"Patching by head, at {name}", table, layers, **shared)
+            for name, table in tables.items()
+        ]
 
 
 def _handover(layers: Sequence[int], lines: Mapping[str, Sequence[Estimate]]) -> int | None:
@@ -281,35 +235,3 @@ def _handover(layers: Sequence[int], lines: Mapping[str, Sequence[Estimate]]) ->
         elif first is None:
             first = layer
     return first
-
-
-def _pairs(records: Sequence[Record]) -> Table:
-    groups = [record.group for record in records]
-    rows: list[list[Any]] = [
-        [side, statistics.mean([r.found["logit_difference"][side] for r in records], groups)]
-        for side in ("sample", "counterfactual")
-    ]
-    rows.append(["gap", statistics.mean([_gap(record) for record in records], groups)])
-    origins = Counter(record.found["counterfactual"] for record in records)
-    caption = "How strongly the model favours the right answer on each picture, before patching. "
-    caption += f"Counterfactuals: {', '.join(f'{n} {name}' for name, n in origins.items())}."
-    if backwards := sum(_gap(record) < 0 for record in records):
-        caption += f" In {backwards} the gap is negative, and cancels some of the others'."
-    return Table(
-        title="Logit differences",
-        caption=caption,
-        columns=["run", "answer - contrast"],
-        rows=rows,
-        headline=True,
-    )
-
-
-def _pair(record: Record) -> Table:
-    found = record.found
-    return Table(
-        title="Logit differences",
-        caption="How strongly the model favours the right answer on each picture, before patching. "
-        f"Counterfactual: {found['counterfactual']}.",
-        columns=["run", f"{found['answer']!r} - {found['contrast']!r}"],
-        rows=[list(side) for side in found["logit_difference"].items()],
-    )
