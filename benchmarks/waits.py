@@ -20,7 +20,6 @@ from flowbench.host.registry import registry
 from flowbench.testing import check_model
 
 ON_VIDEO = ("amplify", "frame_order")
-THROUGH_LMMS = ("baseline", "aif", "pai")
 SIZES = {"small": (1, 1), "large": (4, 3)}
 """So many pictures, and questions on each. A video of two frames stands for three pictures."""
 FLOWBENCH = "-m", "flowbench"
@@ -63,7 +62,8 @@ class Waits:
         files = [inputs[size, probe in ON_VIDEO] for size in SIZES]
         timed = [self.in_python(probe, file) for file in files]
         cells = [beside(*pair) for pair in timed]
-        for wait in (self.as_command, *[self.through_lmms] * (probe in THROUGH_LMMS)):
+        is_served = probe == "baseline" or registry().probes[probe].changes_answer
+        for wait in (self.as_command, *[self.through_lmms] * is_served):
             for file, (_, limit) in zip(files, timed, strict=True):
                 cells.append(beside(wait(probe, file), self.start_up + limit))
         return cells + [""] * (3 * len(SIZES) - len(cells))
@@ -91,7 +91,7 @@ class Waits:
     def through_lmms(self, probe, file):
         with patch.dict(os.environ, XDG_CACHE_HOME=str(self.out()), HF_HOME=constants.HF_HOME):
             tasks = "lmms-tasks", "--data", f"custom={file}", "-T", "custom.max_new_tokens=16"
-            folder = seconds_of(*FLOWBENCH, *tasks)[1].strip()
+            folder = seconds_of(*FLOWBENCH, *tasks, "-T", "custom.frames=2")[1].strip()
             settings = f"pretrained={subjects.SMOLVLM},plugin={probe},do_image_splitting=false"
             seconds, output = seconds_of(
                 *("-m", "lmms_eval", "--model", "flowbench", "--model_args", settings),
