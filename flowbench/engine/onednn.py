@@ -67,7 +67,7 @@ class OneDnnLinear(TorchFunctionMode):
     def _linear(self, rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         """One row alone never reads the packed copy, which would sum it in another order."""
         if (n_rows := rows.shape[:-1].numel()) > 1:
-            weight = self._packed[weight] if weight in self._packed else self._used(weight, n_rows)
+            weight = self._used(weight, n_rows)
         return product(rows, weight, bias)
 
     def _used(self, weight: Tensor, n_rows: int) -> Tensor:
@@ -79,7 +79,7 @@ class OneDnnLinear(TorchFunctionMode):
                 return weight
             self._room -= weight.nbytes
         self._uses[weight] = self._uses.get(weight, 0) + 1 + n_rows // ROWS_A_USE
-        if self._uses[weight] >= PACKING_COST:
+        if self._uses[weight] >= PACKING_COST and weight not in self._packed:
             self._packed[weight] = torch.ops.mkldnn._reorder_linear_weight(weight, 256)
         return self._packed.get(weight, weight)
 

@@ -273,10 +273,10 @@ def test_a_resumed_run_writes_through_no_link(evaluate, tmp_path, name):
 
 
 def test_a_fresh_run_shows_no_figure_of_the_old_one_and_keeps_the_users(evaluate):
-    figures = evaluate(limit=1).folder / "figures"
+    figures = evaluate(limit=2).folder / "figures"
     old = {file.name for file in figures.iterdir()}
     edited = min(figures.glob("*.png"))
     edited.write_text("with my notes")
     evaluate("baseline", limit=1, fresh=True)
-    assert len(old) > 4
+    assert len(old) > 5
     assert {file.name for file in figures.iterdir()} == {edited.name, "metrics.csv"}

@@ -40,11 +40,10 @@ def pack_samples(
     Texts may take half of the budget, and pictures are shrunk to half of the rest. Views fill it.
     """
     samples = _samples_by_task(runs)
-    by_priority = sorted(range(len(samples)), key=lambda index: _priority(samples[index], wanted))
+    priorities = [_priority(sample, wanted) for sample in samples]
     entries, room = [], budget
-    for index in by_priority[:MOST_SAMPLES]:
-        sample = samples[index]
-        is_wanted = _priority(sample, wanted) == WANTED
+    for index in sorted(range(len(samples)), key=priorities.__getitem__)[:MOST_SAMPLES]:
+        sample, is_wanted = samples[index], priorities[index] == WANTED
         entries.append(_Entry(index, sample, is_wanted, pack_texts(sample, runs)))
         room -= len(script_json(entries[-1].packed)) + NUMBERS_SIZE * len(sample)
         if room < budget / 2:

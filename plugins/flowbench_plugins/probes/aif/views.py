@@ -51,7 +51,9 @@ def overview(run: Run, ratios: Sequence[float], rule: str | None) -> Overview:
     histogram = {f"{ratio:g}": counts[ratio] for ratio in sorted({*ratios, *chosen})}
     values: dict[str, Any] = {"ratios": histogram, "mean_ratio": sum(chosen) / len(chosen)}
     pieces: list[Piece] = [
-        Bars(
+        _ratio_of(run.probed[0])
+        if len(chosen) == 1
+        else Bars(
             title="Chosen ratios",
             caption="How many samples had each share of their patches masked. "
             f"Mean {values['mean_ratio']:.2f}.{_stuck(counts, ratios, rule)}",
@@ -62,18 +64,6 @@ def overview(run: Run, ratios: Sequence[float], rule: str | None) -> Overview:
             headline=True,
         )
     ]
-    if len(chosen) == 1:  # as after `ask`, with nothing to count
-        caption = "The share of the picture's patches that the text could not see."
-        rows: list[list[Any]] = [[run.probed[0].id, f"{chosen[0]:g}"]]
-        pieces = [
-            Table(
-                title="Chosen ratio",
-                caption=caption,
-                columns=["sample", "ratio"],
-                rows=rows,
-                headline=True,
-            )
-        ]
     names = [f"ratio {ratio}" for ratio in ratios]
     swept = [r for r in run.probed if names[0] in r.conditions and r.score is not None]
     if swept:
@@ -107,6 +97,17 @@ def overview(run: Run, ratios: Sequence[float], rule: str | None) -> Overview:
         values["object"], table = _object_patches(boxed)
         pieces.append(table)
     return Overview(values, pieces)
+
+
+def _ratio_of(record: Record) -> Table:
+    """For a run of one sample, as after `ask`, which has nothing to count."""
+    return Table(
+        title="Chosen ratio",
+        caption="The share of the picture's patches that the text could not see.",
+        columns=["sample", "ratio"],
+        rows=[[record.id, f"{record.found['ratio']:g}"]],
+        headline=True,
+    )
 
 
 def _stuck(counts: Counter[float], ratios: Sequence[float], rule: str | None) -> str:

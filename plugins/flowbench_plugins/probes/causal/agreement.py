@@ -26,7 +26,7 @@ def agreement(
         if len(exact):
             own["mean absolute error"] = np.abs(exact - estimated).mean()
         if is_patched.all() and len(exact) > N_TOP:
-            top, guessed = (np.argsort(-np.abs(shares))[:N_TOP] for shares in (exact, estimated))
+            top, guessed = (np.argsort(-np.abs(side))[:N_TOP] for side in (exact, estimated))
             own[f"share of the top {N_TOP} found"] = np.isin(top, guessed).mean()
         for name, value in own.items():
             measures.setdefault(name, {})[index] = value
